@@ -1,0 +1,32 @@
+// What a benchmark measures, on any back end.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace nibblas::bench {
+
+struct Shape {
+  std::int64_t m = 0, n = 0, k = 0;
+};
+
+enum class Mode { w4a4, w4a16 };
+
+struct Timing {
+  std::string name;      // "nibblas", or the peer's.
+  std::string detail;    // The kernel that ran, or why the contender could not.
+  double median_us = 0;  // 0 if the contender could not run.
+  double spread = 0;     // (slowest - fastest) / median, over the rounds.
+  bool checked = false;  // Its output was compared with the reference, and agreed.
+  double clock_mhz = 0;  // The SM clock while it ran; 0 on the host.
+};
+
+// Contenders interleaved in one run on the same data. nibblas comes first.
+struct Race {
+  Shape shape;
+  Mode mode = Mode::w4a4;
+  std::vector<Timing> timings;
+};
+
+}  // namespace nibblas::bench

@@ -1,0 +1,1 @@
+option(NIBBLAS_CUDA "Build the GPU back ends" OFF)

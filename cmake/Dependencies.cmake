@@ -1,0 +1,6 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(fmt REQUIRED)
+if(NIBBLAS_TESTS)
+  find_package(GTest REQUIRED)
+endif()

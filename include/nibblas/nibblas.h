@@ -1,0 +1,7 @@
+// The whole public API of nibblas. It needs no CUDA headers.
+#pragma once
+
+#include "nibblas/error.h"
+#include "nibblas/gemm.h"
+#include "nibblas/quantize.h"
+#include "nibblas/views.h"

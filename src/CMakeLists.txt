@@ -1,0 +1,13 @@
+add_library(nibblas STATIC dispatch/arguments.cpp dispatch/backends.cpp dispatch/gemm.cpp dispatch/quantize.cpp)
+add_library(nibblas::nibblas ALIAS nibblas)
+target_compile_features(nibblas PUBLIC cxx_std_20)
+target_compile_definitions(nibblas PRIVATE NIBBLAS_VERSION="${PROJECT_VERSION}")
+target_include_directories(nibblas PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+
+include(cpu/sources.cmake)
+include(cuda/sources.cmake)
+
+# The library with its private headers, for the project's own tools and tests.
+add_library(nibblas_internal INTERFACE)
+target_include_directories(nibblas_internal INTERFACE . ${PROJECT_SOURCE_DIR})
+target_link_libraries(nibblas_internal INTERFACE nibblas)

@@ -1,0 +1,37 @@
+// The host back ends. Arguments have been checked, and no stride is kDense.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/problem.h"
+
+namespace nibblas::cpu {
+
+// The names of the SIMD paths that this processor runs, fastest first. The names live for ever.
+const std::vector<std::string_view>& configs();
+
+// `config` is one of configs(); 0 threads is OpenMP's default. M and N are positive, K may be 0.
+void gemm(const Problem& problem, std::string_view config, int threads);
+
+// Sums and epilogue in float64.
+void reference_gemm(const Problem& problem, int threads);
+
+struct Verdict {
+  int64_t wrong = 0;                       // Elements outside the bound; an unexpected NaN is one.
+  double worst_share = 0;                  // The largest error, as a share of its bound.
+  int64_t first_row = -1, first_col = -1;  // The first wrong element,
+  double first_value = 0;                  // what it holds,
+  double first_expected = 0;               // and what it should.
+};
+
+// Compares every element that problem.d holds with float64, under the bound in docs/numerics.md.
+Verdict check(const Problem& problem);
+
+float largest_finite(const MatrixView& x);
+void quantize(const MatrixView& x, float global_scale, const MutableFp4View& out);
+void dequantize(const Fp4View& x, const MutableMatrixView& out);
+void swizzle_scales(const uint8_t* row_major, int64_t rows, int64_t cols, uint8_t* swizzled);
+void unswizzle_scales(const uint8_t* swizzled, int64_t rows, int64_t cols, uint8_t* row_major);
+
+}  // namespace nibblas::cpu

@@ -1,0 +1,32 @@
+// The GPU side of a build without CUDA: no devices, so nothing is ever dispatched to one.
+#include "core/fail.h"
+#include "cuda/quantize/quantize.h"
+#include "cuda/runtime.h"
+
+namespace nibblas::gpu {
+namespace {
+
+[[noreturn]] void refuse() { fail(ErrorKind::unavailable, why_no_devices()); }
+
+}  // namespace
+
+const std::vector<Device>& devices() {
+  static const std::vector<Device> none;
+  return none;
+}
+
+std::string why_no_devices() { return "nibblas was built without CUDA"; }
+std::string compiler_version() { return "none"; }
+int device_of(const void*) { return kHost; }
+
+void* allocate(int, std::size_t) { refuse(); }
+void release(void*) noexcept {}
+void copy(void*, const void*, std::size_t) { refuse(); }
+
+void measure_global_scale(const MatrixView&, float*, Queue) { refuse(); }
+void quantize(const MatrixView&, Multiplier, const MutableFp4View&, Queue) { refuse(); }
+void dequantize(const Fp4View&, const MutableMatrixView&, Queue) { refuse(); }
+void swizzle_scales(const uint8_t*, int64_t, int64_t, uint8_t*, Queue) { refuse(); }
+void unswizzle_scales(const uint8_t*, int64_t, int64_t, uint8_t*, Queue) { refuse(); }
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,1 @@
+target_sources(nibblas PRIVATE cuda/absent.cpp)

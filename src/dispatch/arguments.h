@@ -1,0 +1,38 @@
+// Checks of the public API's arguments. Each error names the argument.
+#pragma once
+
+#include <string_view>
+
+#include "core/problem.h"
+
+namespace nibblas {
+
+inline constexpr int64_t kMaxExtent = (int64_t{1} << 31) - 1024;  // Rows or columns of any matrix.
+inline constexpr int64_t kMaxSpan = int64_t{1} << 46;             // Rows times stride.
+
+void check_fp4_shape(std::string_view name, int64_t rows, int64_t cols);
+void check_multiplier(std::string_view name, const Multiplier& factor);
+
+// Each returns the view with its stride filled in.
+MatrixView checked(std::string_view name, MatrixView view);
+MutableMatrixView checked(std::string_view name, MutableMatrixView view);
+Fp4View checked(std::string_view name, Fp4View view);
+MutableFp4View checked(std::string_view name, MutableFp4View view);
+
+Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
+                     const Epilogue& epilogue = {});
+
+// Finds the one device, or the host, that a call's pointers share.
+class Residence {
+ public:
+  void add(std::string_view name, const void* pointer);  // Null pointers live anywhere.
+  [[nodiscard]] int device() const { return device_; }
+
+ private:
+  std::string_view first_name_;
+  int device_ = kHost;
+};
+
+Residence residence_of(const Problem& problem);
+
+}  // namespace nibblas

@@ -1,0 +1,25 @@
+// Which back ends this machine and this build have.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "nibblas/gemm.h"
+
+namespace nibblas {
+
+// Throws on an unknown name, listing the known ones.
+Backend parse_backend(std::string_view name);
+
+constexpr bool runs_on_host(Backend backend) {
+  return backend == Backend::cpu || backend == Backend::reference;
+}
+
+// Where a tool should put operands for this back end: a CUDA device's index, or kHost. For `automatic`, the
+// first usable GPU, else the host. Throws, with the reason, if the machine lacks the back end.
+int device_for(Backend backend);
+
+// Every kernel that runs on a device, or on kHost.
+std::vector<Kernel> kernels_on(int device);
+
+}  // namespace nibblas

@@ -1,0 +1,27 @@
+// The standard swizzled scale layout, which cuBLAS, CUTLASS and PyTorch share.
+//
+// A panel is 128 rows. Its scales are a run of 512-byte atoms, one for each 64 columns. In an atom, 16
+// consecutive bytes hold the four scales of rows r, r + 32, r + 64 and r + 96.
+#pragma once
+
+#include "format/host_device.h"
+
+namespace nibblas {
+
+inline constexpr int kBlock = 16;  // Columns that share a scale.
+inline constexpr int kPanelRows = 128;
+inline constexpr int kAtomCols = 64;
+inline constexpr int kAtomBytes = 512;
+
+// Where, within an atom, the four scales of a panel's row start.
+NIBBLAS_HD constexpr int offset_in_atom(int row) { return row % 32 * 16 + row / 32 * 4; }
+
+NIBBLAS_HD constexpr int64_t panel_bytes(int64_t cols) { return ceil_div(cols, kAtomCols) * kAtomBytes; }
+
+// Where the scale of a row's `block` lies, in a matrix `cols` elements wide.
+NIBBLAS_HD constexpr int64_t swizzled_offset(int64_t row, int64_t block, int64_t cols) {
+  return row / kPanelRows * panel_bytes(cols) + block / 4 * kAtomBytes +
+         offset_in_atom(static_cast<int>(row % kPanelRows)) + block % 4;
+}
+
+}  // namespace nibblas

@@ -1,0 +1,12 @@
+# A GoogleTest program, built as <build>/tests/<name>.
+function(nibblas_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE nibblas_internal GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+add_subdirectory(checkpoint)
+add_subdirectory(cli)
+add_subdirectory(cpu)
+add_subdirectory(gemm)
