@@ -1,0 +1,35 @@
+// Turns a tile's sums into elements of D.
+#pragma once
+
+#include <array>
+
+#include "cpu/paths.h"
+
+namespace nibblas::cpu {
+
+template <DType Out>
+inline void store_tile_as(const Problem& p, Tile tile, const float* sums, int stride) {
+  std::array<float, kTileCols> scales;
+  std::array<float, kTileCols> biases;
+  for (int j = 0; j < tile.cols; ++j) {
+    const ColumnTerms terms = column_terms(p, tile.col + j);
+    scales[j] = terms.scale;
+    biases[j] = terms.bias;
+  }
+  const float common = common_factor(p);
+  for (int i = 0; i < tile.rows; ++i, sums += stride) {
+    const float factor = row_factor(p, common, tile.row + i);
+    const int64_t first = (tile.row + i) * p.d.stride + tile.col;
+    for (int j = 0; j < tile.cols; ++j) {
+      store_float(p.d.data, Out, first + j, finish(sums[j], factor, {scales[j], biases[j]}));
+    }
+  }
+}
+
+inline void store_tile(const Problem& p, Tile tile, const float* sums, int stride) {
+  if (p.d.dtype == DType::f32) return store_tile_as<DType::f32>(p, tile, sums, stride);
+  if (p.d.dtype == DType::bf16) return store_tile_as<DType::bf16>(p, tile, sums, stride);
+  store_tile_as<DType::f16>(p, tile, sums, stride);
+}
+
+}  // namespace nibblas::cpu
