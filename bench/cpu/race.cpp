@@ -117,8 +117,8 @@ void summarize(const std::vector<double>& times, Timing& timing) {
 void check_output(const Problem& problem, Timing& timing) {
   const cpu::Verdict verdict = cpu::check(problem);
   if (verdict.wrong > 0) {
-    fail(ErrorKind::device, timing.name, " got ", verdict.wrong, " elements wrong; [", verdict.first_row, ", ",
-         verdict.first_col, "] is ", verdict.first_value, ", not ", verdict.first_expected);
+    fail(ErrorKind::device, timing.name, " got ", verdict.wrong, " elements wrong; [", verdict.first_row,
+         ", ", verdict.first_col, "] is ", verdict.first_value, ", not ", verdict.first_expected);
   }
   timing.checked = true;
 }
@@ -206,7 +206,8 @@ Race race_on_cpu(Shape shape, Mode mode, const CpuSettings& settings) {
   const MutableMatrixView d_view{d.data(), DType::f32, shape.m, shape.n};
   Kernel kernel;
   const auto multiply = [&] {
-    kernel = gemm(a_view, {codes.next(), scales.next(), shape.n, shape.k, b.fp4.global_scale}, d_view, {}, options);
+    kernel = gemm(a_view, {codes.next(), scales.next(), shape.n, shape.k, b.fp4.global_scale}, d_view, {},
+                  options);
   };
 
   const OpenBlas blas(settings.openblas, options.threads);
@@ -226,7 +227,8 @@ Race race_on_cpu(Shape shape, Mode mode, const CpuSettings& settings) {
   Timing theirs{shape.m == 1 ? "OpenBLAS sgemv" : "dequantize + OpenBLAS sgemm", blas.detail()};
   if (peer) {
     summarize(peer_times, theirs);
-    if (shape.m > 1) theirs.detail += ", sgemm alone " + std::to_string(std::lround(peer->multiply_us())) + " us";
+    if (shape.m > 1)
+      theirs.detail += ", sgemm alone " + std::to_string(std::lround(peer->multiply_us())) + " us";
     if (settings.check) check_output(make_problem(a_view, b.fp4, peer->output()), theirs);
   }
   return {shape, mode, {ours, theirs}};

@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kScratchBudget = 48 << 20;
 constexpr int kMostThreads = 256;
 constexpr int64_t kTallestTile = 512;
-constexpr int64_t kShortestTile = 96;     // Below this, decoding B costs as much as another thread saves.
+constexpr int64_t kShortestTile = 96;      // Below this, decoding B costs as much as another thread saves.
 constexpr double kWorkPerThread = 0x1p18;  // Multiplications that repay waking a thread.
 
 struct NamedPath {
@@ -57,7 +57,8 @@ struct Tiling {
   }
 };
 
-// Large tiles decode their operands fewer times; small ones keep every thread busy, and the scratch in budget.
+// Large tiles decode their operands fewer times; small ones keep every thread busy, and the scratch in
+// budget.
 Tiling choose_tiling(const Problem& p, const Kernels& kernels, int threads) {
   const auto even_rows = [&](int64_t most) {
     return round_up(ceil_div(p.m, ceil_div(p.m, most)), kernels.patch_rows);

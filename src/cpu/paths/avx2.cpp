@@ -39,7 +39,8 @@ struct Avx2 : Vectors<8> {
   static std::array<Floats, 8> decode(Words codes) {
     static constexpr ByteTable kHigh{0, 0x3F, 0x3F, 0x3F, 0x40, 0x40, 0x40, 0x40,
                                      0, 0xBF, 0xBF, 0xBF, 0xC0, 0xC0, 0xC0, 0xC0};
-    static constexpr ByteTable kLow{0, 0, 0x80, 0xC0, 0, 0x40, 0x80, 0xC0, 0, 0, 0x80, 0xC0, 0, 0x40, 0x80, 0xC0};
+    static constexpr ByteTable kLow{0, 0, 0x80, 0xC0, 0, 0x40, 0x80, 0xC0,
+                                    0, 0, 0x80, 0xC0, 0, 0x40, 0x80, 0xC0};
     // The order of bytes from which unpacking returns each to the lane it came from.
     static constexpr ByteTable kOrder{0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
     const auto ordered = Words(_mm256_shuffle_epi8(__m256i(codes), in_both_halves(kOrder)));
@@ -68,7 +69,8 @@ struct Avx2 : Vectors<8> {
   static Ints dot(Ints sum, const std::array<Words, Count>& u, const std::array<Words, Count>& s) {
     VectorOf<std::int16_t, 32>::Type pairs{};
     NIBBLAS_UNROLL
-    for (std::size_t i = 0; i < Count; ++i) pairs += decltype(pairs)(_mm256_maddubs_epi16(__m256i(u[i]), __m256i(s[i])));
+    for (std::size_t i = 0; i < Count; ++i)
+      pairs += decltype(pairs)(_mm256_maddubs_epi16(__m256i(u[i]), __m256i(s[i])));
     return sum + Ints(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
   }
 

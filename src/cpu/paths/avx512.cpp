@@ -16,7 +16,8 @@ struct Avx512 : Vectors<16> {
     const Floats table{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6};
     std::array<Floats, 8> values;
     NIBBLAS_UNROLL  // The permutation reads only the low four bits of an index.
-    for (int i = 0; i < 8; ++i) values[i] = _mm512_maskz_permutexvar_ps(kAll, __m512i(codes >> 4 * i), table);
+        for (int i = 0; i < 8; ++i) values[i] =
+            _mm512_maskz_permutexvar_ps(kAll, __m512i(codes >> 4 * i), table);
     return values;
   }
 
@@ -28,7 +29,8 @@ struct Avx512 : Vectors<16> {
   template <std::size_t Count>
   static Ints dot(Ints sum, const std::array<Words, Count>& u, const std::array<Words, Count>& s) {
     NIBBLAS_UNROLL
-    for (std::size_t i = 0; i < Count; ++i) sum = Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(u[i]), __m512i(s[i])));
+    for (std::size_t i = 0; i < Count; ++i)
+      sum = Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(u[i]), __m512i(s[i])));
     return sum;
   }
 

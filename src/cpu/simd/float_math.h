@@ -21,7 +21,9 @@ struct FloatMath {
   using BBlock = std::array<Floats, kBlock>;
 
   // How many blocks may be added one product at a time: the error bound allows K / 4 roundings.
-  static int longest_run(int64_t k) { return static_cast<int>(std::clamp<int64_t>(k / 4 / kBlock, 1, kChunkBlocks)); }
+  static int longest_run(int64_t k) {
+    return static_cast<int>(std::clamp<int64_t>(k / 4 / kBlock, 1, kChunkBlocks));
+  }
 
   static void pack_a(const Problem& p, int64_t row, int64_t first, int count, ARow& out) {
     if (p.a_is_fp4) {

@@ -48,7 +48,8 @@ struct IntegerMath {
       store(&out.odd[word], twice_codes(packed >> 4) + kOffset);
     }
     const uint8_t* atom = a.scales + swizzled_offset(row, first, a.cols);
-    for (int i = 0; i < count; ++i) out.scales[i] = kQuarterScales[atom[i / kAtomBlocks * kAtomBytes + i % kAtomBlocks] & 0x7F];
+    for (int i = 0; i < count; ++i)
+      out.scales[i] = kQuarterScales[atom[i / kAtomBlocks * kAtomBytes + i % kAtomBlocks] & 0x7F];
   }
 
   static void pack_b(const RawBlock<Simd>& raw, BBlock& out) {

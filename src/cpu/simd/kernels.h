@@ -1,7 +1,8 @@
 // Builds a path's kernels from its vector layer.
 //
-// A path's file is compiled for instructions that the processor may lack, so it must emit no function that the
-// linker could choose for another file. Its layer is in an unnamed namespace, and every entry point is flattened.
+// A path's file is compiled for instructions that the processor may lack, so it must emit no function that
+// the linker could choose for another file. Its layer is in an unnamed namespace, and every entry point is
+// flattened.
 #pragma once
 
 #include "cpu/simd/float_math.h"

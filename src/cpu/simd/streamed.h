@@ -15,7 +15,8 @@ class Streamed {
     auto* chunks = static_cast<AChunk*>(packed_a);
     for (int64_t first = 0; first < p.k / kBlock; first += kChunkBlocks) {
       const int count = static_cast<int>(std::min<int64_t>(kChunkBlocks, p.k / kBlock - first));
-      for (int row = 0; row < p.m; ++row) Math::pack_a(p, row, first, count, chunks[first / kChunkBlocks][row]);
+      for (int row = 0; row < p.m; ++row)
+        Math::pack_a(p, row, first, count, chunks[first / kChunkBlocks][row]);
     }
   }
 

@@ -28,8 +28,8 @@ class Tiled {
         for (int col = 0; col < tile.cols; col += kPatchCols) {
           prefetch_a(p, tile, chunk, row + kPatch.rows, col);
           for (int block = 0; block < chunk.count; block += run) {
-            multiply_patch(operands.a, operands.b[col / kPatchCols], block, std::min(block + run, chunk.count),
-                           sums + row * kSumStride + col);
+            multiply_patch(operands.a, operands.b[col / kPatchCols], block,
+                           std::min(block + run, chunk.count), sums + row * kSumStride + col);
           }
         }
       }
@@ -100,15 +100,16 @@ class Tiled {
         prefetch_codes(p.b, tile.col + i, chunk);
       }
       for (int line = 0; line < chunk.count; line += kLineBlocks) {
-        read_line<Simd>(p.b, tile.col + col, chunk.first + line, std::min(kLineBlocks, chunk.count - line),
-                        [&](int i, const RawBlock<Simd>& raw) { Math::pack_b(raw, strip[line + i][vector]); });
+        read_line<Simd>(
+            p.b, tile.col + col, chunk.first + line, std::min(kLineBlocks, chunk.count - line),
+            [&](int i, const RawBlock<Simd>& raw) { Math::pack_b(raw, strip[line + i][vector]); });
       }
     }
   }
 
   // Out of line, so that it has every register to itself.
-  [[gnu::noinline, gnu::flatten]] static void multiply_patch(const AStrip& a, const BStrip& b, int begin, int end,
-                                                             float* sums) {
+  [[gnu::noinline, gnu::flatten]] static void multiply_patch(const AStrip& a, const BStrip& b, int begin,
+                                                             int end, float* sums) {
     Floats patch[kPatch.rows][kPatch.vectors] = {};
     for (int i = 0; i < kPatch.rows; ++i) {
       for (int j = 0; j < kPatchCols; j += 16) __builtin_prefetch(sums + i * kSumStride + j);

@@ -8,7 +8,8 @@
 // and, for integer_math.h, with:
 //   kIntegerPatch
 //   look_up(table, i)    each byte of i, from 0 to 15, replaced by that entry
-//   dot(sum, u, s)       sum plus, in each lane, the products of the unsigned bytes of u and signed bytes of s
+//   dot(sum, u, s)       sum plus, in each lane, the products of the unsigned bytes of u and signed bytes of
+//   s
 #pragma once
 
 #include <array>
@@ -60,11 +61,16 @@ struct Vectors {
   static Floats splat(float value) { return value - Floats{}; }
   static Words splat(uint32_t value) { return value - Words{}; }
 
-  // One word from every `stride` bytes.
-  static Words gather(const uint8_t* from, int stride) {
+  // Words 0, 4, 8 and so on. The last load starts three words early, so as not to pass the last of them.
+  static Words every_fourth_word(const uint8_t* from) {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
-      return Words{load<uint32_t>(from + Lane * stride)...};
-    }(std::make_integer_sequence<int, Lanes>{});
+      const auto at = [&](int word) { return load<Words>(from + 4 * word); };
+      const Words low = __builtin_shufflevector(at(0), at(Lanes), (4 * Lane % (2 * Lanes))...);
+      const Words high = __builtin_shufflevector(at(2 * Lanes), at(3 * Lanes - 3),
+                                                 (4 * Lane % (2 * Lanes) + Lane / (Lanes / 4) % 2 * 3)...);
+      return __builtin_shufflevector(low, high, (Lane < Lanes / 2 ? Lane : Lanes + Lane)...);
+    }
+    (std::make_integer_sequence<int, Lanes>{});
   }
 
   // `as_normal` is a small float read as if it were normal. For a subnormal, that added a leading one and
@@ -104,7 +110,8 @@ struct Vectors {
   static Words interleave(Words a, Words b) {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
       return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * Lanes)...);
-    }(std::make_integer_sequence<int, Lanes>{});
+    }
+    (std::make_integer_sequence<int, Lanes>{});
   }
 };
 

@@ -21,8 +21,8 @@ struct RawBlock {
   typename Simd::Floats scale;
 };
 
-// Calls visit(i, raw block) for the blocks first + i, i < count <= kLineBlocks, of the kLanes rows from `row`.
-// Lanes past B's last row hold junk.
+// Calls visit(i, raw block) for the blocks first + i, i < count <= kLineBlocks, of the kLanes rows from
+// `row`. Lanes past B's last row hold junk.
 template <class Simd, class Visit>
 void read_line(const Fp4View& b, int64_t row, int64_t first, int count, const Visit& visit) {
   using Words = typename Simd::Words;
@@ -49,7 +49,7 @@ void read_line(const Fp4View& b, int64_t row, int64_t first, int count, const Vi
   const uint8_t* atom = b.scales + swizzled_offset(row, first, b.cols);
   Words scales{};
   for (int i = 0; i < count; ++i, scales >>= 8) {
-    if (i % kAtomBlocks == 0) scales = Simd::gather(atom + i / kAtomBlocks * kAtomBytes, kScaleRowBytes);
+    if (i % kAtomBlocks == 0) scales = Simd::every_fourth_word(atom + i / kAtomBlocks * kAtomBytes);
     visit(i, RawBlock<Simd>{{words[2 * i], words[2 * i + 1]}, Simd::decode_scales(scales)});
   }
 }

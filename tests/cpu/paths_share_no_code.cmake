@@ -1,0 +1,12 @@
+# A weak function in a path's object could be linked in place of the plain one, and crash older processors.
+list(FILTER OBJECTS INCLUDE REGEX "cpu/paths/")
+if(NOT OBJECTS)
+  message(FATAL_ERROR "Found no objects of the SIMD paths")
+endif()
+execute_process(COMMAND ${NM} --demangle ${OBJECTS} OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "[0-9a-f]+ [TW] [^\n]*" shared "${symbols}")
+list(FILTER shared EXCLUDE REGEX "__clang_call_terminate")
+if(shared)
+  list(JOIN shared "\n" shared)
+  message(FATAL_ERROR "The SIMD paths emit functions that other files can link to:\n${shared}")
+endif()
