@@ -1,0 +1,43 @@
+# make         builds the command line as build/nibblas
+# make demo    quantizes, multiplies on the best back end present, checks the result and prints the speed
+# make test    builds everything and runs every test
+# make lint    runs the formatters, the linters and the type checker
+# Each gets the tools that it needs: see scripts/setup.sh.
+
+NIBBLAS_BUILD ?= build
+PRESET ?= default
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+
+# Quoted wherever it is used, since the checkout's path may hold spaces.
+build := $(shell realpath -m "$(NIBBLAS_BUILD)")
+export PATH := $(build)/venv/bin:$(PATH)
+MAKEFLAGS += --no-print-directory
+
+.PHONY: cli demo test lint configure
+.NOTPARALLEL:
+
+cli: configure
+	cmake --build "$(build)" --parallel $(JOBS) --target nibblas_cli
+
+demo: configure
+	cmake --build "$(build)" --parallel $(JOBS) --target nibblas_demo
+	"$(build)/examples/demo"
+
+# cuobjdump and nvdisasm come from PyPI, because some CUDA installations lack them.
+test: configure
+	@sh scripts/setup.sh "$(build)" test
+	cmake --build "$(build)" --parallel $(JOBS)
+	ctest --test-dir "$(build)" --output-on-failure --no-tests=error
+	PATH="$$(echo "$(build)"/venv/lib/*/site-packages/nvidia/cu13/bin):$$PATH" NIBBLAS_BUILD="$(build)" \
+	  python -m pytest -q -rfEs tests
+
+lint: configure
+	@sh scripts/setup.sh "$(build)" lint
+	@bash scripts/lint.sh "$(build)" $(JOBS)
+
+# The generator matters only the first time.
+configure:
+	@sh scripts/setup.sh "$(build)" build
+	@if command -v ninja >/dev/null; then export CMAKE_GENERATOR="$${CMAKE_GENERATOR:-Ninja}"; fi; \
+	  cmake --preset $(PRESET) -B "$(build)" $(CMAKE_FLAGS)
