@@ -1,0 +1,16 @@
+add_executable(
+  nibblas_cli
+  command.cpp
+  dequantize.cpp
+  gemm.cpp
+  info.cpp
+  inspect.cpp
+  main.cpp
+  operand.cpp
+  quantize.cpp
+  report.cpp)
+target_link_libraries(nibblas_cli PRIVATE nibblas_checkpoint nibblas_internal CLI11::CLI11 fmt::fmt-header-only
+                                          nlohmann_json::nlohmann_json)
+set_target_properties(nibblas_cli PROPERTIES OUTPUT_NAME nibblas RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# No hot loop lives here, and optimising the header-only libraries fully would slow the build.
+target_compile_options(nibblas_cli PRIVATE $<$<CONFIG:Release>:-O1>)

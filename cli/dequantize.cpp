@@ -1,0 +1,43 @@
+#include <fmt/core.h>
+
+#include "checkpoint/convert.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/progress.h"
+#include "cli/report.h"
+
+namespace nibblas::cli {
+namespace {
+
+struct Arguments {
+  std::string input, output;
+  DTypeFlag dtype;
+  ConventionFlags conventions;
+};
+
+void run(const Arguments& arguments, Report& report) {
+  Progress progress("dequantizing");
+  const DType dtype = arguments.dtype.value();
+  const checkpoint::Checkpoint source(arguments.input, arguments.conventions.value());
+  const checkpoint::Converted converted =
+      dequantize_checkpoint(source, arguments.output, dtype, progress.callback());
+
+  report.json = {{"output", arguments.output}, {"dtype", name(dtype)}, {"layers", converted.layers}};
+  for (const std::string& note : converted.notes) report.note(note);
+  report.line(fmt::format("wrote {}: {} as {}", arguments.output, counted(converted.layers.size(), "layer"),
+                          name(dtype)));
+}
+
+}  // namespace
+
+void add_dequantize(Program& program) {
+  static Arguments arguments;
+  Command command = program.add("dequantize", "Turn each NVFP4 layer into a float <layer>.weight");
+  command.required("IN", arguments.input, "A safetensors file or a checkpoint folder");
+  command.required("-o,--output", arguments.output, "The file or folder to write");
+  arguments.dtype.add_to(command, "--dtype", "The type of the weights");
+  arguments.conventions.add_to(command);
+  command.run([](Report& report) { run(arguments, report); });
+}
+
+}  // namespace nibblas::cli
