@@ -1,0 +1,2 @@
+nibblas_test(checkpoint_test files_test.cpp layers_test.cpp)
+target_link_libraries(checkpoint_test PRIVATE nibblas_checkpoint)

@@ -1,0 +1,1 @@
+# These tests are Python: `NIBBLAS_BUILD=<build folder> pytest tests/cli`.
