@@ -27,8 +27,8 @@ std::vector<std::string> matrices_in(const Checkpoint& source) {
   for (const auto& [name, layer] : source.layers().nvfp4) names.push_back(name);
   for (const auto& [name, format] : source.layers().other) names.push_back(name);
   for (const auto& [name, tensor] : source.tensors()) {
-    const bool of_a_layer =
-        source.layers().other.contains(parent_of(name)) || leaf_of(name).ends_with("_scale");
+    const std::string_view parent = parent_of(name);
+    const bool of_a_layer = source.layers().other.contains(parent) || source.layers().nvfp4.contains(parent);
     if (is_float(tensor) && tensor.shape.size() == 2 && !of_a_layer) names.push_back(name);
   }
   return names;

@@ -10,6 +10,8 @@
 namespace nibblas::checkpoint {
 namespace {
 
+constexpr const char* kStackedExperts = "is a stack of experts; save each expert as a layer of its own";
+
 // The dialect that a tensor's leaf name points to. ComfyUI shares Model Optimizer's names.
 std::optional<Dialect> dialect_of(std::string_view leaf, const Tensors& tensors, std::string_view layer) {
   if (leaf == "weight_packed" || leaf == "weight_global_scale") return Dialect::compressed_tensors;
@@ -27,7 +29,6 @@ std::optional<std::pair<std::string_view, std::string_view>> other_format_by_nam
   if (leaf == "qweight") return {{parent_of(name), "INT4 (GPTQ or AWQ)"}};
   if (leaf == "weight_scale_inv") return {{parent_of(name), "FP8"}};
   if (name.ends_with(".weight.absmax")) return {{without(".weight.absmax"), "bitsandbytes 4-bit"}};
-  if (leaf.ends_with("_weight_scale_2")) return {{without("_weight_scale_2"), "a stack of experts"}};
   if (leaf.ends_with("blocks") && name.size() > 7 && tensors.contains(concat(without("blocks"), "scales"))) {
     return {{without("_blocks"), "MXFP4"}};
   }
@@ -74,7 +75,7 @@ std::string measure(Layer& layer) {
   if (layer.global_scale == nullptr && layer.dialect != Dialect::torchao) return lacks(names.global_scale);
 
   const Tensor& codes = *layer.codes;
-  if (codes.shape.size() == 3) return "is a stack of experts; save each expert as a layer of its own";
+  if (codes.shape.size() == 3) return kStackedExperts;
   if (codes.shape.size() != 2 || (codes.dtype != "U8" && codes.dtype != "F4")) {
     return concat("has codes that are ", describe(codes), ", not a matrix of U8");
   }
@@ -117,6 +118,11 @@ Layers find_layers(const Tensors& tensors, const Metadata& metadata, std::string
   for (const auto& [name, tensor] : tensors) {
     if (const auto other = other_format_by_name(name, tensors)) {
       layers.other.emplace(other->first, other->second);
+      continue;
+    }
+    if (constexpr std::string_view kEnd = "_weight_scale_2"; name.ends_with(kEnd)) {
+      const std::string stack = name.substr(0, name.size() - kEnd.size());
+      layers.nvfp4.emplace(stack, Layer{.name = stack, .fault = kStackedExperts});
       continue;
     }
     const std::string_view layer_name = parent_of(name);

@@ -183,6 +183,12 @@ def test_other_quantized_formats(cause, tensors, source, out):
     assert f"'x' is {cause}" in error("inspect", source)
 
 
+def test_experts_stacked_under_names_of_their_own(source, out):
+    save(source, {"experts.up": ones(np.uint8, 2, 4, 8), "experts.up_weight_scale_2": ones(F32)})
+    assert "'experts.up' is a stack of experts" in error("dequantize", source, "-o", out)
+    assert "'experts.up' is a stack of experts" in error("inspect", source)
+
+
 def test_fp8_layers_beside_nvfp4_pass_through_with_a_note(source, out):
     save_layers(source, {"y": Layer.random(3, 16)}, others=FP8)
     assert "copied still quantized" in report("dequantize", source, "-o", out)["notes"][0]
