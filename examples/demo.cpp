@@ -29,7 +29,9 @@ Fp4Matrix quantize_gaussian(int64_t size, std::mt19937& random) {
   for (float& value : values) value = gaussian(random);
   const MatrixView floats{values.data(), DType::f32, size, size};
 
-  Fp4Matrix x{Buffer(kHost, size * size / 2), Buffer(kHost, swizzled_scales_size(size, size)), {}};
+  Fp4Matrix x;
+  x.codes = Buffer(kHost, size * size / 2);
+  x.scales = Buffer(kHost, swizzled_scales_size(size, size));
   x.view = {x.codes.data(), x.scales.data(), size, size};
   measure_global_scale(floats, &x.view.global_scale.value);
   quantize(floats, x.view.global_scale, {x.codes.data(), x.scales.data(), size, size});
