@@ -14,12 +14,13 @@ struct Shape {
 enum class Mode { w4a4, w4a16 };
 
 struct Timing {
-  std::string name;      // "nibblas", or the peer's.
-  std::string detail;    // The kernel that ran, or why the contender could not.
-  double median_us = 0;  // 0 if the contender could not run.
-  double spread = 0;     // (slowest - fastest) / median, over the rounds.
-  bool checked = false;  // Its output was compared with the reference, and agreed.
-  double clock_mhz = 0;  // The SM clock while it ran; 0 on the host.
+  std::string name;        // "nibblas", or the peer's.
+  std::string detail;      // The kernel that ran, or why the contender could not.
+  double median_us = 0;    // 0 if the contender could not run.
+  double spread = 0;       // (slowest - fastest) / median, over the rounds.
+  bool checked = false;    // Its output was compared with the reference, and agreed.
+  double clock_mhz = 0;    // The SM clock while it ran; 0 on the host.
+  std::int64_t bytes = 0;  // What a contender that is no GEMM reads and writes.
 };
 
 // Contenders interleaved in one run on the same data. nibblas comes first.
@@ -27,6 +28,7 @@ struct Race {
   Shape shape;
   Mode mode = Mode::w4a4;
   std::vector<Timing> timings;
+  std::int64_t checked_row_step = 1;  // Above 1, the checks took a sample of D's rows.
 };
 
 }  // namespace nibblas::bench

@@ -1,5 +1,7 @@
 add_executable(
   nibblas_cli
+  bench.cpp
+  bench_report.cpp
   command.cpp
   dequantize.cpp
   gemm.cpp
@@ -8,8 +10,10 @@ add_executable(
   main.cpp
   operand.cpp
   quantize.cpp
-  report.cpp)
-target_link_libraries(nibblas_cli PRIVATE nibblas_checkpoint nibblas_internal CLI11::CLI11 fmt::fmt-header-only
+  report.cpp
+  selftest.cpp
+  tune.cpp)
+target_link_libraries(nibblas_cli PRIVATE nibblas_bench nibblas_checkpoint CLI11::CLI11 fmt::fmt-header-only
                                           nlohmann_json::nlohmann_json)
 set_target_properties(nibblas_cli PROPERTIES OUTPUT_NAME nibblas RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # No hot loop lives here, and optimising the header-only libraries fully would slow the build.

@@ -26,5 +26,8 @@ int main(int argc, char** argv) {
   add_dequantize(program);
   add_inspect(program);
   add_info(program);
+  add_bench(program);
+  add_tune(program);
+  add_selftest(program);
   return program.run(argc, argv);
 }

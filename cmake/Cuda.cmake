@@ -1,1 +1,71 @@
-option(NIBBLAS_CUDA "Build the GPU back ends" OFF)
+# Finds CUDA, and settles which kernels are built for which architectures.
+include(CheckLanguage)
+
+if(NOT DEFINED NIBBLAS_CUDA OR NIBBLAS_CUDA)
+  check_language(CUDA)
+endif()
+set(cuda_is_usable OFF)
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+  if(nvcc_banner MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 13.0)
+    set(cuda_is_usable ON)
+  else()
+    message(WARNING "nibblas needs nvcc 13.0 or later for its GPU back ends; ${CMAKE_CUDA_COMPILER} is older")
+  endif()
+endif()
+
+option(NIBBLAS_CUDA "Build the GPU back ends" ${cuda_is_usable})
+option(NIBBLAS_SM120_MODEL "Also build the SM120 kernel for Hopper, its missing instructions modelled"
+  ${NIBBLAS_TESTS})
+set(NIBBLAS_CUDA_ARCHS "80;90a;120f" CACHE STRING "Any of 80 (with PTX for every later card), 90a and 120f")
+if(NOT NIBBLAS_CUDA)
+  return()
+elseif(NOT cuda_is_usable)
+  message(FATAL_ERROR "NIBBLAS_CUDA is on, but nvcc 13.0 or later was not found")
+endif()
+
+# Each source names its own architectures, and CMake 3.25 does not know nvcc's C++20.
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-Xcompiler=-Wall,-Wextra;$<$<BOOL:${NIBBLAS_WERROR}>:-Werror=all-warnings>>")
+
+set(portable_archs ${NIBBLAS_CUDA_ARCHS})
+foreach(arch IN LISTS NIBBLAS_CUDA_ARCHS)
+  if(arch STREQUAL "90a")
+    set(sm90_archs 90a)
+  elseif(arch STREQUAL "120f")
+    set(sm120_archs 120f)
+  elseif(NOT arch STREQUAL "80")
+    message(FATAL_ERROR "NIBBLAS_CUDA_ARCHS takes 80, 90a and 120f, not ${arch}")
+  endif()
+endforeach()
+if(NIBBLAS_SM120_MODEL)
+  set(sm120_model_archs ${sm90_archs})
+endif()
+
+# Toolkit 13.1.1 ships nvcc 13.1.115.
+if(sm120_archs AND CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13.1.115)
+  message(WARNING "nvcc before CUDA 13.1.1 is reported to miscompile some GEMM kernels for SM120, and this is "
+    "${CMAKE_CUDA_COMPILER_VERSION}. On an RTX Blackwell card, run `nibblas selftest` before you trust the build.")
+endif()
+
+# Adds CUDA sources to a target, compiled for the given architectures; for none, it adds nothing.
+function(nibblas_cuda_sources target archs)
+  list(REMOVE_ITEM archs "")
+  if(NOT archs)
+    return()
+  endif()
+  set(flags "")
+  foreach(arch IN LISTS archs)
+    list(APPEND flags "-gencode=arch=compute_${arch},code=sm_${arch}")
+  endforeach()
+  if("80" IN_LIST archs)
+    list(APPEND flags "-gencode=arch=compute_80,code=compute_80")
+  endif()
+  target_sources(${target} PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${flags}")
+endfunction()

@@ -1,6 +1,7 @@
-add_library(nibblas STATIC dispatch/arguments.cpp dispatch/backends.cpp dispatch/gemm.cpp dispatch/quantize.cpp)
+add_library(nibblas STATIC
+  dispatch/arguments.cpp dispatch/backends.cpp dispatch/choose.cpp dispatch/cost.cpp dispatch/gemm.cpp
+  dispatch/quantize.cpp dispatch/tuning.cpp)
 add_library(nibblas::nibblas ALIAS nibblas)
-target_compile_features(nibblas PUBLIC cxx_std_20)
 target_compile_definitions(nibblas PRIVATE NIBBLAS_VERSION="${PROJECT_VERSION}")
 target_include_directories(nibblas PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 

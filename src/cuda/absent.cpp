@@ -2,6 +2,7 @@
 #include "core/fail.h"
 #include "cuda/quantize/quantize.h"
 #include "cuda/runtime.h"
+#include "cuda/workspace.h"
 
 namespace nibblas::gpu {
 namespace {
@@ -17,11 +18,15 @@ const std::vector<Device>& devices() {
 
 std::string why_no_devices() { return "nibblas was built without CUDA"; }
 std::string compiler_version() { return "none"; }
+std::string driver_version() { return "none"; }
+int code_version(int) { return 0; }
 int device_of(const void*) { return kHost; }
 
 void* allocate(int, std::size_t) { refuse(); }
 void release(void*) noexcept {}
 void copy(void*, const void*, std::size_t) { refuse(); }
+
+void execute(const Problem&, const Plan&, const Card&, const WorkspaceLayout&, void*, Stream) { refuse(); }
 
 void measure_global_scale(const MatrixView&, float*, Queue) { refuse(); }
 void quantize(const MatrixView&, Multiplier, const MutableFp4View&, Queue) { refuse(); }

@@ -15,6 +15,8 @@ struct Device {
   int sms = 0;
   std::int64_t l2_bytes = 0;
   int shared_bytes = 0;  // The most that one block can opt in to.
+  double clock_mhz = 0;
+  double bytes_per_us = 0;  // The memory's peak.
 };
 
 // Where work is queued.
@@ -29,8 +31,13 @@ const std::vector<Device>& devices();
 // Why devices() is empty.
 std::string why_no_devices();
 
-// The CUDA compiler's version, or "none".
+// Of the CUDA compiler, and of the CUDA that the driver supports; or "none".
 std::string compiler_version();
+std::string driver_version();
+
+// The architecture that the kernels which this device runs were written for: 80, 90 or 120, or 0 if it runs
+// none. A card that the build has no native code for gets 80, which the driver compiles.
+int code_version(int device);
 
 // The index of the device whose memory this is, or kHost. Never starts the driver.
 int device_of(const void* pointer);

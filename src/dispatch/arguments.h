@@ -27,6 +27,7 @@ class Residence {
  public:
   void add(std::string_view name, const void* pointer);  // Null pointers live anywhere.
   [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] bool is_known() const { return !first_name_.empty(); }
 
  private:
   std::string_view first_name_;

@@ -19,6 +19,9 @@ constexpr bool runs_on_host(Backend backend) {
 // first usable GPU, else the host. Throws, with the reason, if the machine lacks the back end.
 int device_for(Backend backend);
 
+// Throws the error that says why a CUDA device cannot run a back end.
+[[noreturn]] void refuse_backend(Backend backend, int device);
+
 // Every kernel that runs on a device, or on kHost.
 std::vector<Kernel> kernels_on(int device);
 

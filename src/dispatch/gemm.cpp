@@ -1,11 +1,12 @@
 #include "nibblas/gemm.h"
 
-#include <algorithm>
-
 #include "core/fail.h"
 #include "cpu/cpu.h"
+#include "cuda/workspace.h"
 #include "dispatch/arguments.h"
 #include "dispatch/backends.h"
+#include "dispatch/choose.h"
+#include "dispatch/tuning.h"
 
 namespace nibblas {
 namespace {
@@ -25,25 +26,69 @@ Kernel choose_host_kernel(const Options& options) {
        name(backend), " on this machine; `nibblas info` lists them");
 }
 
+struct GpuCall {
+  gpu::Card card;
+  gpu::Plan plan;
+  gpu::WorkspaceLayout layout;
+};
+
+GpuCall plan_gpu_call(const Problem& problem, int device, const Options& options) {
+  require(!runs_on_host(options.backend), "options.backend is ", name(options.backend),
+          ", but a, b and d are in memory of CUDA device ", device);
+  require(problem.a_is_fp4 || problem.a_float.dtype != DType::f32,
+          "a.dtype is f32, which only the host takes; on a GPU, round a to bf16 or fp16, or quantize it");
+  const gpu::Card card = gpu::card_of(device);
+  if (options.backend != Backend::automatic && !card.runs(options.backend))
+    refuse_backend(options.backend, device);
+  const gpu::Plan plan = gpu::choose_plan(gpu::task_of(problem), card, options.backend, options.config,
+                                          gpu::default_tuning(card));
+  return {card, plan, gpu::workspace_layout(problem, plan, card)};
+}
+
+// With no pointer to go by, there is no work either, and the back end that was asked for settles it.
+int device_of_call(const Residence& residence, const Options& options) {
+  return residence.is_known() || options.backend == Backend::automatic ? residence.device()
+                                                                       : device_for(options.backend);
+}
+
 }  // namespace
 
 Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Epilogue& epilogue,
             const Options& options) {
   const Problem problem = make_problem(a, b, d, epilogue);
   require(options.threads >= 0 && options.threads <= 4096, "options.threads must be from 0 to 4096");
-  const Kernel kernel = choose_host_kernel(options);
-  if (problem.m == 0 || problem.n == 0) return {kernel.backend, {}};
-  if (kernel.backend == Backend::reference) {
-    cpu::reference_gemm(problem, options.threads);
-  } else {
-    cpu::gemm(problem, kernel.config, options.threads);
+  Residence residence = residence_of(problem);
+  const int device = device_of_call(residence, options);
+  const bool empty = problem.m == 0 || problem.n == 0;
+
+  if (device == kHost) {
+    const Kernel kernel = choose_host_kernel(options);
+    if (empty) return {kernel.backend, {}};
+    if (kernel.backend == Backend::reference) {
+      cpu::reference_gemm(problem, options.threads);
+    } else {
+      cpu::gemm(problem, kernel.config, options.threads);
+    }
+    return kernel;
   }
-  return kernel;
+
+  const auto [card, plan, layout] = plan_gpu_call(problem, device, options);
+  if (empty) return {card.backend_of(*plan.entry), {}};
+  if (layout.bytes > 0) {
+    require(options.workspace_bytes >= layout.bytes, "options.workspace_bytes is ", options.workspace_bytes,
+            ", but this call needs ", layout.bytes, "; ask workspace_size()");
+    require(options.workspace != nullptr, "options.workspace is null");
+    residence.add("options.workspace", options.workspace);
+  }
+  gpu::execute(problem, plan, card, layout, options.workspace, options.stream);
+  return {card.backend_of(*plan.entry), plan.entry->name};
 }
 
 std::size_t workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
                            const Options& options) {
-  make_problem(a, b, d);
+  const Problem problem = make_problem(a, b, d);
+  const int device = device_of_call(residence_of(problem), options);
+  if (device != kHost) return plan_gpu_call(problem, device, options).layout.bytes;
   choose_host_kernel(options);
   return 0;
 }

@@ -1,0 +1,21 @@
+// cuBLASLt as a peer. It is loaded at run time, so nothing else needs it.
+#pragma once
+
+#include "bench/gpu/timer.h"
+
+namespace nibblas::bench {
+
+// D = alpha * A * B^T on dense bf16 operands, or on NVFP4 ones if they have scales.
+struct CublasOperands {
+  const void *a, *b;
+  const void *a_scales = nullptr, *b_scales = nullptr;
+  MutableMatrixView d;
+  int64_t k;
+  float alpha;
+};
+
+// The quickest of the algorithms that its heuristics offer. If it cannot run, the contender says why.
+Contender cublas(const std::string& name, const std::function<CublasOperands(int)>& operands, int copies,
+                 Timer& timer);
+
+}  // namespace nibblas::bench

@@ -1,0 +1,123 @@
+#include "bench/gpu/race.h"
+
+#include "bench/gpu/cublas.h"
+#include "bench/gpu/workload.h"
+#include "dispatch/choose.h"
+#include "dispatch/tuning.h"
+#include "nibblas/quantize.h"
+
+namespace nibblas::bench {
+namespace {
+
+constexpr int64_t kMostMemoryBoundRows = 64;
+
+float multipliers_of(const Problem& p) { return p.a_fp4.global_scale.value * p.b.global_scale.value; }
+
+// Without the global scale, so that bf16 holds every value and the peer is exact too.
+void expand(Fp4View x, void* to, Stream stream) {
+  x.global_scale = {};
+  dequantize(x, {to, DType::bf16, x.rows, x.cols}, stream);
+}
+
+// cuBLAS on operands that were expanded beforehand, or that each call expands.
+Contender cublas_bf16(const Workload& work, Timer& timer, bool expands) {
+  const Problem first = work.problem(0);
+  const int device = timer.queue().device;
+  const int copies =
+      expands ? 1 : std::min(work.copies(), copies_to_outgrow_l2(2 * first.n * first.k, device));
+  const auto a = std::make_shared<Copies>(device, first.a_is_fp4 ? 2 * first.m * first.k : 0, copies);
+  const auto b = std::make_shared<Copies>(device, 2 * first.n * first.k, copies);
+  const auto expand_both = [=, &work, stream = timer.stream()](int from, int to) {
+    if (first.a_is_fp4) expand(work.problem(from).a_fp4, (*a)[to], stream);
+    expand(work.problem(from).b, (*b)[to], stream);
+  };
+  for (int copy = 0; copy < copies; ++copy) expand_both(copy, copy);
+  const auto operands = [=, &work](int copy) {
+    const Problem p = work.problem(copy);
+    return CublasOperands{.a = p.a_is_fp4 ? (*a)[copy % copies] : p.a_float.data,
+                          .b = (*b)[copy % copies],
+                          .d = p.d,
+                          .k = p.k,
+                          .alpha = multipliers_of(p)};
+  };
+  Contender peer = cublas(expands ? "dequantize + cuBLAS bf16" : "cuBLAS bf16", operands,
+                          expands ? work.copies() : copies, timer);
+  if (expands && peer.call)
+    peer.call = [=, multiply = peer.call](int copy) { expand_both(copy, 0), multiply(copy); };
+  work.check(peer);
+  return peer;
+}
+
+Contender cublas_nvfp4(const Workload& work, Timer& timer) {
+  const auto operands = [&work](int copy) {
+    const Problem p = work.problem(copy);
+    return CublasOperands{p.a_fp4.codes, p.b.codes, p.a_fp4.scales, p.b.scales, p.d, p.k, multipliers_of(p)};
+  };
+  Contender peer = cublas("cuBLASLt NVFP4", operands, work.copies(), timer);
+  work.check(peer);
+  return peer;
+}
+
+Contender streaming_read(const Workload& work, Timer& timer) {
+  std::vector<Contender> contenders;
+  for (const ReadShape shape : {ReadShape{0, 128},
+                                {0, 256},
+                                {0, 512},
+                                {0, 1024},
+                                {2, 512},
+                                {4, 256},
+                                {4, 512},
+                                {8, 256},
+                                {2, 1024}}) {
+    const auto call = [=, &work, queue = timer.queue()](int copy) {
+      read_bytes(work.problem(copy).b.codes, work.bytes_of_b(), shape, queue);
+    };
+    contenders.push_back(
+        {{.name = "streaming read", .detail = "of B's codes and scales", .bytes = work.bytes_of_b()},
+         call,
+         work.copies()});
+  }
+  return timer.quickest(contenders);
+}
+
+Contender ours(Workload& work, const std::string& name, Backend backend, const std::string& config,
+               int device) {
+  const gpu::Card card = gpu::card_of(device);
+  Contender contender = work.nibblas(name, backend, config);
+  const gpu::Plan plan =
+      gpu::choose_plan(gpu::task_of(work.problem(0)), card, backend, config, gpu::default_tuning(card));
+  contender.timing.detail = std::string(nibblas::name(card.backend_of(*plan.entry))) + " " + to_string(plan);
+  return contender;
+}
+
+}  // namespace
+
+Race race_on_gpu(Shape shape, Mode mode, const GpuSettings& settings) {
+  Timer timer(settings.device);
+  Workload work(shape, mode, settings, timer);
+  std::vector<Contender> contenders{
+      ours(work, "nibblas", settings.backend, settings.config, settings.device)};
+  const bool memory_bound = shape.m <= kMostMemoryBoundRows;
+  contenders.push_back(cublas_bf16(work, timer, false));
+  if (mode == Mode::w4a4 && !memory_bound) contenders.push_back(cublas_bf16(work, timer, true));
+  if (mode == Mode::w4a4 && gpu::devices()[settings.device].capability >= 100)
+    contenders.push_back(cublas_nvfp4(work, timer));
+  if (memory_bound) contenders.push_back(streaming_read(work, timer));
+  return {shape, mode, timer.time(contenders, settings.article ? kArticle : kFull), work.row_step()};
+}
+
+Race race_ladder(Shape shape, const GpuSettings& settings) {
+  Timer timer(settings.device);
+  Workload work(shape, Mode::w4a4, settings, timer);
+  std::vector<Contender> contenders;
+  for (const std::string_view rung : gpu::ladder()) {
+    contenders.push_back(ours(work, std::string(rung), settings.backend, std::string(rung), settings.device));
+  }
+  contenders.push_back(cublas_nvfp4(work, timer));
+  Effort effort = settings.article ? kArticle : kFull;
+  if (settings.backend == Backend::sm120_model)
+    effort = {.rounds = 1, .round_us = 0, .least_calls = 1, .most_calls = 2, .warm_ups = 0};
+  return {shape, Mode::w4a4, timer.time(contenders, effort), work.row_step()};
+}
+
+}  // namespace nibblas::bench

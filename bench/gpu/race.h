@@ -1,0 +1,38 @@
+// The GPU benchmarks and the tuner. They need no CUDA headers. docs/performance.md gives the method.
+#pragma once
+
+#include "bench/results.h"
+#include "cuda/catalog.h"
+
+namespace nibblas::bench {
+
+struct GpuSettings {
+  int device = 0;
+  Backend backend = Backend::automatic;
+  std::string config;
+  bool check = true;     // Throws if an output is wrong.
+  bool article = false;  // The inputs and the method of the published SM120 ladder.
+};
+
+// nibblas, then the peers that suit the shape and the card.
+Race race_on_gpu(Shape shape, Mode mode, const GpuSettings& settings);
+
+// Every rung of the SM120 ladder, then cuBLASLt's NVFP4 GEMM.
+Race race_ladder(Shape shape, const GpuSettings& settings);
+
+// The conversions of an [n, k] matrix, then a copy. Each timing has its `bytes`.
+std::vector<Timing> race_conversions(Shape shape, const GpuSettings& settings);
+
+struct TunedPlan {
+  gpu::Plan plan;
+  double us = 0;
+};
+
+struct TuneResult {
+  TunedPlan best, built_in;      // Timed side by side at the end.
+  std::vector<TunedPlan> tried;  // Timed briefly. Each one's output was checked.
+};
+
+TuneResult tune(Shape shape, Mode mode, const GpuSettings& settings);
+
+}  // namespace nibblas::bench

@@ -1,0 +1,117 @@
+#include "bench/gpu/workload.h"
+
+#include "core/fail.h"
+#include "nibblas/quantize.h"
+#include "verify/trial.h"
+
+namespace nibblas::bench {
+namespace {
+
+constexpr double kMostCheckedProducts = 0x1p41;
+constexpr double kMostCheckedElements = 0x1p28;
+
+int64_t codes_bytes(int64_t rows, int64_t k) { return round_up(rows * k / 2, 256); }
+int64_t fp4_bytes(int64_t rows, int64_t k) { return codes_bytes(rows, k) + swizzled_scales_size(rows, k); }
+
+void move_to(Fp4View& x, const uint8_t* data) {
+  x.codes = data;
+  x.scales = data + codes_bytes(x.rows, x.cols);
+}
+
+}  // namespace
+
+void Copies::repeat_first(cudaStream_t stream) const {
+  for (int copy = 1; copy < count_; ++copy) {
+    gpu::check(cudaMemcpyAsync((*this)[copy], (*this)[0], bytes_, cudaMemcpyDeviceToDevice, stream),
+               "copy an operand");
+  }
+}
+
+Workload::Workload(Shape shape, Mode mode, const GpuSettings& settings, Timer& timer) : timer_(timer) {
+  const auto [m, n, k] = shape;
+  const int device = settings.device;
+  first_.m = m, first_.n = n, first_.k = k, first_.a_is_fp4 = mode == Mode::w4a4;
+  // The weights alone decide, so that the streaming read runs as cold as the GEMM.
+  copies_ = copies_to_outgrow_l2(fp4_bytes(n, k) + (m > 64 ? fp4_bytes(m, k) + 2 * m * n : 0), device);
+  if (first_.a_is_fp4) {
+    first_.a_fp4 = make_fp4(a_, m, 1, settings.article);
+  } else {
+    a_ = Copies(device, 2 * m * k, copies_);
+    first_.a_float = {a_[0], DType::bf16, m, k, k};
+    fill_gaussian({a_[0], DType::bf16, m, k, k}, 1, timer.queue());
+    a_.repeat_first(timer.stream());
+  }
+  first_.b = make_fp4(b_, n, 2, settings.article);
+  d_ = Copies(device, 2 * m * n, copies_);
+  first_.d = {d_[0], settings.article ? DType::f16 : DType::bf16, m, n, n};
+
+  if (!settings.check) return;
+  const auto elements = static_cast<double>(m * n);
+  const double excess =
+      std::max(elements * static_cast<double>(k) / kMostCheckedProducts, elements / kMostCheckedElements);
+  row_step_ = static_cast<int64_t>(std::ceil(excess)) | 1;  // Odd, so that it visits every row of a tile.
+  expected_ = Buffer(device, ceil_div(m, row_step_) * n * sizeof(Expected));
+  compute_expected(first_, row_step_, expected_.data<Expected>(), timer.queue());
+}
+
+Fp4View Workload::make_fp4(Copies& copies, int64_t rows, uint32_t seed, bool article) {
+  const gpu::Queue queue = timer_.queue();
+  const int64_t k = first_.k;
+  copies = Copies(queue.device, fp4_bytes(rows, k), copies_);
+  uint8_t* scales = copies[0] + codes_bytes(rows, k);
+  float global_scale = 1;
+  if (article) {
+    fill_choices(copies[0], rows * k / 2, 0xFFFE0100, 4, seed, queue);
+    fill_choices(scales, swizzled_scales_size(rows, k), 0x403800, 3, seed + 2, queue);  // 0, 1 and 2
+  } else {
+    const Buffer floats(queue.device, 2 * rows * k);
+    const Buffer measured(queue.device, sizeof(float));
+    const MatrixView x{floats.data(), DType::bf16, rows, k};
+    fill_gaussian({floats.data(), DType::bf16, rows, k}, seed, queue);
+    measure_global_scale(x, measured.data<float>(), queue.stream);
+    quantize(x, {.address = measured.data<float>()}, {copies[0], scales, rows, k}, queue.stream);
+    measured.download(&global_scale);
+  }
+  copies.repeat_first(timer_.stream());
+  return {copies[0], scales, rows, k, {global_scale}, k / 2};
+}
+
+Problem Workload::problem(int copy) const {
+  Problem p = first_;
+  if (p.a_is_fp4) {
+    move_to(p.a_fp4, a_[copy]);
+  } else {
+    p.a_float.data = a_[copy];
+  }
+  move_to(p.b, b_[copy]);
+  p.d.data = d_[copy];
+  return p;
+}
+
+Contender Workload::nibblas(const std::string& name, Backend backend, const std::string& config) {
+  const std::size_t bytes = verify::workspace_size(first_, {.backend = backend, .config = config});
+  if (bytes > workspace_.size()) workspace_ = Buffer(timer_.queue().device, bytes);
+  const auto call = [=, this](int copy) {
+    verify::gemm(problem(copy), {backend, config, timer_.stream(), workspace_.data(), workspace_.size()});
+  };
+  Contender contender{{.name = name, .detail = config}, call, copies_};
+  check(contender);
+  return contender;
+}
+
+void Workload::check(Contender& contender) const {
+  if (expected_.size() == 0 || !contender.call) return;
+  uint32_t wrong = 0;
+  const Buffer counter(timer_.queue().device, &wrong, sizeof wrong);
+  gpu::check(cudaMemsetAsync(d_[0], 0xFF, d_.bytes(), timer_.stream()), "poison the output");
+  contender.call(0);
+  count_wrong(first_.d, row_step_, expected_.data<Expected>(), counter.data<uint32_t>(), timer_.queue());
+  counter.download(&wrong);
+  if (wrong != 0) {
+    fail(ErrorKind::device, contender.timing.name, " (", contender.timing.detail, ") got ", wrong,
+         " elements wrong at ", first_.m, "x", first_.n, "x", first_.k);
+  }
+  contender.timing.checked = true;
+}
+
+}  // namespace nibblas::bench

@@ -1,0 +1,91 @@
+#include "bench/suites.h"
+
+#include <charconv>
+#include <sstream>
+
+#include "core/fail.h"
+
+namespace nibblas::bench {
+namespace {
+
+constexpr std::int64_t kMaxSide = 1 << 20;
+
+struct Weights {
+  std::int64_t n, k;
+};
+
+// The layers of Llama 3's 8B and 70B models.
+const std::vector<Weights> kLlama{{4096, 4096}, {6144, 4096},  {28672, 4096}, {4096, 14336},
+                                  {8192, 8192}, {57344, 8192}, {8192, 28672}};
+
+std::vector<Case> grid(const std::vector<Mode>& modes, const std::vector<std::int64_t>& ms,
+                       const std::vector<Weights>& weights) {
+  std::vector<Case> cases;
+  for (const Mode mode : modes) {
+    for (const std::int64_t m : ms) {
+      for (const auto [n, k] : weights) cases.push_back({{m, n, k}, mode});
+    }
+  }
+  return cases;
+}
+
+std::vector<std::int64_t> sweep() {
+  std::vector<std::int64_t> ms{1, 3};
+  // Each pair straddles a size at which one more tile may be needed.
+  for (std::int64_t m = 8; m < 4096; m += m < 32 ? 8 : m < 128 ? 16 : m < 512 ? 32 : m < 1024 ? 128 : 512)
+    ms.insert(ms.end(), {m, m + 1});
+  ms.push_back(4096);
+  return ms;
+}
+
+}  // namespace
+
+Shape parse_shape(const std::string& text) {
+  std::vector<std::int64_t> sides;
+  std::istringstream stream(text + "x");
+  for (std::string part; std::getline(stream, part, 'x');) {
+    std::int64_t side = 0;
+    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), side);
+    sides.push_back(error == std::errc{} && end == part.data() + part.size() ? side : 0);
+    require(sides.back() >= 1 && sides.back() <= kMaxSide, "--shape '", text,
+            "': each of M, N and K must be a number from 1 to ", kMaxSide);
+  }
+  if (sides.size() == 1) sides.resize(3, sides.front());
+  require(sides.size() == 3, "--shape '", text, "' is neither MxNxK nor one number for a cube");
+  require(sides[2] % 16 == 0, "--shape '", text, "' has K = ", sides[2], "; K must be a multiple of 16");
+  return {sides[0], sides[1], sides[2]};
+}
+
+std::string to_string(Shape shape) {
+  return std::to_string(shape.m) + "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k);
+}
+
+const std::vector<std::string>& suite_names() {
+  static const std::vector<std::string> names{"quick", "decode", "batch", "sweep", "large", "cpu"};
+  return names;
+}
+
+std::vector<Case> suite(const std::string& name) {
+  using enum Mode;
+  std::vector<Case> cases;
+  if (name == "decode") return grid({w4a16, w4a4}, {1, 8, 16, 32}, kLlama);
+  if (name == "batch") return grid({w4a16}, {64, 128, 256, 1024, 4096}, kLlama);
+  if (name == "sweep") return grid({w4a16}, sweep(), {{8192, 8192}});
+  if (name == "cpu")
+    return {{{2048, 2048, 2048}, w4a4},
+            {{2048, 2048, 2048}, w4a16},
+            {{1, 14336, 4096}, w4a4},
+            {{1, 14336, 4096}, w4a16}};
+  if (name == "large") {
+    for (const std::int64_t side : {2048, 4096, 8192, 16384, 32768})
+      cases.push_back({{side, side, side}, w4a4});
+    return cases;
+  }
+  require(name == "quick", "there is no suite '", name, "'");
+  cases = grid({w4a16}, {1, 16, 64, 256}, {{8192, 8192}});
+  for (const std::int64_t side : {4096, 8192})
+    cases.insert(cases.end(), {{{side, side, side}, w4a4}, {{side, side, side}, w4a16}});
+  return cases;
+}
+
+}  // namespace nibblas::bench

@@ -1,0 +1,39 @@
+// The flags with which `bench` and `tune` are told their shapes.
+#pragma once
+
+#include <algorithm>
+
+#include "bench/suites.h"
+#include "cli/command.h"
+
+namespace nibblas::cli {
+
+class CaseFlags {
+ public:
+  void add_to(Command& command) {
+    command.option("--shape", shapes_, "MxNxK, or one number for a cube; may be repeated");
+    command.choice("--suite", suite_, bench::suite_names(), "A named list of shapes");
+    command.choice("--mode", mode_, {"w4a4", "w4a16"}, "Only this kind of A");
+  }
+
+  [[nodiscard]] std::vector<bench::Case> cases(const std::string& default_suite) const {
+    std::vector<bench::Case> cases;
+    if (!suite_.empty() || shapes_.empty()) cases = bench::suite(suite_.empty() ? default_suite : suite_);
+    for (const std::string& text : shapes_) {
+      for (const bench::Mode mode : {bench::Mode::w4a16, bench::Mode::w4a4})
+        cases.push_back({bench::parse_shape(text), mode});
+    }
+    if (!mode_.empty()) keep_only(cases, mode_ == "w4a4" ? bench::Mode::w4a4 : bench::Mode::w4a16);
+    return cases;
+  }
+
+  static void keep_only(std::vector<bench::Case>& cases, bench::Mode mode) {
+    std::erase_if(cases, [&](const bench::Case& c) { return c.mode != mode; });
+  }
+
+ private:
+  std::vector<std::string> shapes_;
+  std::string suite_, mode_;
+};
+
+}  // namespace nibblas::cli

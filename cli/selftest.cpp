@@ -1,0 +1,123 @@
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "bench/cpu/race.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "cli/report.h"
+#include "nibblas/error.h"
+#include "verify/conversions.h"
+#include "verify/variants.h"
+
+namespace nibblas::cli {
+namespace {
+
+using verify::Data;
+using verify::Trial;
+using verify::TypeOfA;
+
+// Between them: ragged edges, a K shorter than any ring and one many times longer, every type of D, the whole
+// epilogue, operands that TMA cannot address, and, on a GPU, several tiles for each block.
+std::vector<Trial> trials_for(TypeOfA a, int device) {
+  std::vector<Trial> trials{{.m = 1, .n = 136, .k = 2080, .a = a, .d = DType::f16, .bias = true},
+                            {.m = 5,
+                             .n = 43,
+                             .k = 80,
+                             .a = a,
+                             .d = DType::f32,
+                             .data = Data::wide,
+                             .row_scale = true,
+                             .col_scale = true,
+                             .bias = true},
+                            {.m = 300, .n = 264, .k = 1984, .a = a, .data = Data::wide},
+                            {.m = 200, .n = 200, .k = 512, .a = a, .d = DType::f32}};
+  if (device != kHost) trials.push_back({.m = 3080, .n = 4104, .k = 288, .a = a});
+  return trials;
+}
+
+struct Result {
+  std::string label;
+  int runs = 0;
+  std::string fault;
+};
+
+std::vector<Result> test_device(int device) {
+  const std::vector<verify::Variant> variants = verify::variants_on(device);
+  std::vector<Result> results;
+  results.reserve(variants.size() + 1);
+  for (const verify::Variant& variant : variants) results.push_back({variant.label(), 0, {}});
+  const auto attempt = [](Result& result, const std::string& context, const auto& check) {
+    if (!result.fault.empty()) return;
+    ++result.runs;
+    try {
+      result.fault = check();
+    } catch (const Error& error) {
+      result.fault = error.what();
+    }
+    if (!result.fault.empty()) result.fault += context;
+  };
+  for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16, TypeOfA::f16}) {
+    for (const Trial& trial : trials_for(a, device)) {
+      std::optional<verify::Rig> rig;
+      for (size_t i = 0; i < variants.size(); ++i) {
+        if (!variants[i].takes(a)) continue;
+        attempt(results[i], " at " + describe(trial),
+                [&] { return run_variant(rig ? *rig : rig.emplace(trial, device), variants[i]); });
+      }
+    }
+  }
+  if (device == kHost || variants.empty()) return results;
+  Result& conversions = results.emplace_back(Result{"quantize, dequantize, swizzle", 0, {}});
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    attempt(conversions, "",
+            [&] { return verify::compare_conversions({.rows = 200, .cols = 1104, .dtype = dtype}, device); });
+  }
+  return results;
+}
+
+void run(Report& report) {
+  const auto start = std::chrono::steady_clock::now();
+  const Progress progress("testing");
+  report.json = {{"version", version()},
+                 {"cuda_compiler", gpu::compiler_version()},
+                 {"host_compiler", __VERSION__},
+                 {"cuda_driver", gpu::driver_version()},
+                 {"devices", Json::array()}};
+  report.line(fmt::format("nibblas {}; nvcc {}; host compiler {}; CUDA driver {}", version(),
+                          gpu::compiler_version(), __VERSION__, gpu::driver_version()));
+  int passed = 0;
+  int failed = 0;
+  for (int device = kHost; device < std::ssize(gpu::devices()); ++device) {
+    const gpu::Device* card = device == kHost ? nullptr : &gpu::devices()[device];
+    const std::string name = card == nullptr
+                                 ? bench::cpu_name()
+                                 : fmt::format("{}, compute capability {}.{}, {} SMs", card->name,
+                                               card->capability / 10, card->capability % 10, card->sms);
+    std::vector<Report::Row> rows;
+    Json kernels = Json::array();
+    for (const auto& [label, runs, fault] : test_device(device)) {
+      ++(fault.empty() ? passed : failed);
+      rows.push_back({label, fault.empty() ? "ok, " + counted(runs, "trial") : "FAILED: " + fault});
+      kernels.push_back(
+          {{"kernel", label}, {"trials", runs}, {"fault", fault.empty() ? Json() : Json(fault)}});
+    }
+    report.line(name + (rows.empty() ? ": skipped, as no kernel of this build runs on it" : ""));
+    report.table(std::move(rows));
+    report.json["devices"].push_back({{"name", name}, {"kernels", kernels}});
+  }
+  if (gpu::devices().empty()) report.line("GPU kernels skipped: " + gpu::why_no_devices());
+  report.json["passed"] = passed;
+  report.json["failed"] = failed;
+  report.line(fmt::format("{} passed, {} failed in {:.1f} s", passed, failed,
+                          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()));
+  if (failed > 0) report.fail("the self-test failed; please report it with the text above");
+}
+
+}  // namespace
+
+void add_selftest(Program& program) {
+  program.add("selftest", "Check every kernel that runs on this machine against the reference").run(run);
+}
+
+}  // namespace nibblas::cli

@@ -1,0 +1,131 @@
+#include "cuda/catalog.h"
+
+#include <algorithm>
+
+#include "cuda/sm120/config.h"
+#include "cuda/sm80/config.h"
+#include "cuda/sm90/config.h"
+
+namespace nibblas::gpu {
+namespace {
+
+std::string tile_name(int m, int n) { return std::to_string(m) + "x" + std::to_string(n); }
+
+Entry sm120_entry(std::string name, const sm120::Config& config) {
+  const auto kernel = std::ranges::find(sm120::kCompiled, config) - sm120::kCompiled.begin();
+  return {.name = std::move(name),
+          .backend = Backend::sm120,
+          .kernel = static_cast<int>(kernel),
+          .tile_m = config.tile_m,
+          .tile_n = config.tile_n,
+          .max_splits = kMaxSplits,
+          .takes_floats = false};
+}
+
+void add_sm120(std::vector<Entry>& entries) {
+  using namespace sm120;
+  const auto rung = [&](const char* name, const Config& config) -> Entry& {
+    Entry& entry = entries.emplace_back(sm120_entry(name, config));
+    entry.max_splits = 1, entry.dependent = false, entry.is_rung = true;
+    return entry;
+  };
+  rung("baseline", kBaseline).swizzle = 1;
+  rung("swizzle", kBaseline).swizzle = 16;
+  rung("pipelined-store", kPipelinedStore).swizzle = 16;
+  rung("store-warp", kStoreWarp).swizzle = 16;
+  rung("conflict-free", kConflictFree).swizzle = 16;
+  rung("tile-192", kTile192).swizzle = 16;
+  rung("launch-control", kLaunchControl);
+  rung("tile-256", k256x128);
+  rung("split-k", k64x128).max_splits = kMaxSplits;
+  rung("dependent-launch", k256x128).dependent = true;
+  for (const Config& config : {k256x128, k192x128, k128x128, k128x64, k64x128}) {
+    entries.push_back(sm120_entry(tile_name(config.tile_m, config.tile_n), config));
+  }
+}
+
+void add_sm90(std::vector<Entry>& entries) {
+  for (int kernel = 0; const sm90::Config& c : sm90::kCompiled) {
+    const bool direct = c.feed == sm90::Feed::direct;
+    entries.push_back({.name = tile_name(c.tile_m, c.tile_n) + (direct ? "-direct" : "") +
+                               (c.paired ? "-paired" : "") + (c.consumers != 2 ? "-c4" : "") +
+                               (c.blocks_per_sm != 1 ? "-half" : ""),
+                       .backend = Backend::sm90,
+                       .kernel = kernel++,
+                       .tile_m = c.tile_m,
+                       .tile_n = c.tile_n * (c.paired ? 2 : 1),
+                       .max_splits = c.paired ? 1 : kMaxClusterSplits,
+                       .takes_fp4 = !direct,
+                       .prepares_a = !direct});
+  }
+}
+
+void add_sm80(std::vector<Entry>& entries) {
+  for (int kernel = 0; const sm80::Config& c : sm80::kCompiled) {
+    entries.push_back({.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) + "d" +
+                               std::to_string(c.depth),
+                       .backend = Backend::sm80,
+                       .kernel = kernel++,
+                       .tile_m = c.tile_m,
+                       .tile_n = c.tile_n(),
+                       .max_splits = kMaxClusterSplits});
+  }
+}
+
+}  // namespace
+
+const std::vector<Entry>& catalog() {
+  static const std::vector<Entry> entries = [] {
+    std::vector<Entry> all;
+    add_sm120(all);
+    add_sm90(all);
+    add_sm80(all);
+    return all;
+  }();
+  return entries;
+}
+
+const std::vector<std::string_view>& ladder() {
+  static const std::vector<std::string_view> names = [] {
+    std::vector<std::string_view> all;
+    for (const Entry& entry : catalog()) {
+      if (entry.name == "launch-control") all.push_back(kTuned);
+      if (entry.is_rung) all.emplace_back(entry.name);
+    }
+    return all;
+  }();
+  return names;
+}
+
+std::string to_string(const Plan& plan) {
+  return plan.entry->name + ",split=" + std::to_string(plan.splits) +
+         ",swizzle=" + std::to_string(plan.swizzle) + ",prefetch=" + std::to_string(plan.prefetch);
+}
+
+TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k) {
+  // The portable kernel's narrow tiles are interleaved within a panel, so they come in whole panels.
+  const int64_t cols = plan.entry->backend == Backend::sm80 ? round_up(n, kPanelRows) : n;
+  const auto tiles_n = static_cast<int>(ceil_div(cols, plan.entry->tile_n));
+  return {.tiles_m = static_cast<int>(ceil_div(m, plan.entry->tile_m)),
+          .tiles_n = tiles_n,
+          .steps = static_cast<int>(ceil_div(k, kStepK)),
+          .swizzle = std::min(plan.swizzle, tiles_n),
+          .splits = plan.splits};
+}
+
+bool Card::runs(Backend backend) const {
+  switch (backend) {
+    case Backend::sm80:
+      return code >= 80;
+    case Backend::sm90:
+      return is_hopper();
+    case Backend::sm120:
+      return device->capability / 10 == 12 && code >= 90;
+    case Backend::sm120_model:
+      return is_hopper() && NIBBLAS_HAS_SM120_MODEL != 0;
+    default:
+      return false;
+  }
+}
+
+}  // namespace nibblas::gpu

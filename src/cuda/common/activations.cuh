@@ -1,0 +1,77 @@
+// Reads A in groups of eight values, for the kernels that multiply in 16 bits.
+#pragma once
+
+#include "core/problem.h"
+#include "cuda/common/expand.cuh"
+#include "format/scale_layout.h"
+
+namespace nibblas::gpu {
+
+enum class Input { bf16, f16, fp4 };
+
+NIBBLAS_HD constexpr DType mma_type(Input input) { return input == Input::f16 ? DType::f16 : DType::bf16; }
+
+inline Input input_of(const Problem& p) {
+  return p.a_is_fp4 ? Input::fp4 : p.a_float.dtype == DType::f16 ? Input::f16 : Input::bf16;
+}
+
+// Loading is apart from converting, so that other work can cover the load's latency. The default is zeros.
+template <Input kInput>
+struct Group {
+  uint4 bits{};  // Of NVFP4, x is the codes and y their scale.
+
+  NIBBLAS_DEVICE uint4 pairs() const {
+    return kInput == Input::fp4 ? expand_exactly<mma_type(kInput)>(bits.x, bits.y) : in_pair_order(bits);
+  }
+};
+
+// A place in a row of A.
+template <Input kInput>
+class GroupReader {
+ public:
+  NIBBLAS_DEVICE GroupReader(const Problem& p, uint32_t row, uint32_t k) {
+    if constexpr (kInput == Input::fp4) {
+      values_ = p.a_fp4.codes + row * p.a_fp4.stride + k / 2;
+      scale_ = p.a_fp4.scales + swizzled_offset(row, k / kBlock, p.k);
+    } else {
+      values_ = static_cast<const uint8_t*>(p.a_float.data) + 2 * (row * p.a_float.stride + k);
+    }
+  }
+
+  // The group `ahead` elements on. The remainders of `ahead` and of the place, by 16 and by 64, must not
+  // carry.
+  NIBBLAS_DEVICE Group<kInput> load(int ahead) const {
+    GroupReader at = *this;
+    at.skip(ahead);
+    if constexpr (kInput == Input::fp4) {
+      return {{*reinterpret_cast<const uint32_t*>(at.values_), *at.scale_, 0, 0}};
+    } else {
+      return {*reinterpret_cast<const uint4*>(at.values_)};
+    }
+  }
+
+  // Four groups in a row, from a multiple of 32.
+  NIBBLAS_DEVICE void load_chunk(Group<kInput> (&groups)[4]) const {
+    if constexpr (kInput == Input::fp4) {
+      const uint4 codes = *reinterpret_cast<const uint4*>(values_);
+      const uint32_t scales = *reinterpret_cast<const uint16_t*>(scale_);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) groups[i] = {{word(codes, i), scales >> i / 2 * 8, 0, 0}};
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) groups[i] = load(8 * i);
+    }
+  }
+
+  NIBBLAS_DEVICE void skip(int distance) {
+    values_ += kInput == Input::fp4 ? distance / 2 : distance * 2;
+    if constexpr (kInput == Input::fp4)
+      scale_ += distance / kAtomCols * kAtomBytes + distance % kAtomCols / kBlock;
+  }
+
+ private:
+  const uint8_t* values_ = nullptr;
+  const uint8_t* scale_ = nullptr;
+};
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,100 @@
+// From NVFP4 to 16-bit floats, exactly: a code times a scale has at most six significant bits.
+//
+// A code's bits are moved, not converted. Placed at the bottom of a float's exponent they read as the code's
+// value times a tiny power of two, subnormals included, and one packed multiply by the scale does the rest.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/ptx/basic.cuh"
+
+namespace nibblas::gpu {
+
+// expand() gives values this many times too small, which keeps every scale finite. The epilogue restores it.
+inline constexpr float kExpandShrink = 128;
+
+template <DType kType>
+using Pair = std::conditional_t<kType == DType::bf16, __nv_bfloat162, __half2>;
+
+template <DType kType>
+NIBBLAS_DEVICE Pair<kType> as_pair(uint32_t bits) {
+  return reinterpret_cast<const Pair<kType>&>(bits);
+}
+template <class T>
+NIBBLAS_DEVICE uint32_t as_word(T pair) {
+  return reinterpret_cast<const uint32_t&>(pair);
+}
+NIBBLAS_DEVICE uint32_t word(const uint4& v, int i) {
+  return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w;
+}
+
+template <class T>
+NIBBLAS_DEVICE T both_halves(T pair, int half) {
+  return half == 0 ? T{pair.x, pair.x} : T{pair.y, pair.y};
+}
+
+// Picks bytes `first` and `first + 1` of a word of scales.
+NIBBLAS_DEVICE uint32_t scale_selector(int first) { return 0x4140 + 0x0101 * first; }
+
+// Two scales, as expand() takes them. Every byte gives a finite value
+// (NaN reads as 480), so padding cannot leak through the zeros that it meets.
+template <DType kType>
+NIBBLAS_DEVICE Pair<kType> scale_pair(uint32_t scales, uint32_t selector) {
+  const uint32_t spread = ptx::permute_bytes(scales, 0, selector);
+  if constexpr (kType == DType::bf16) {
+    const auto scale =
+        __hmul2(as_pair<kType>(spread << 4 & 0x07F007F0), as_pair<kType>(0x7B807B80));  // 2^120
+    return __hmul2(scale, as_pair<kType>(0x7B007B00));                                  // 2^119
+  } else {
+    return __hmul2(as_pair<kType>(spread << 7 & 0x3F803F80), as_pair<kType>(0x78007800));  // 2^15
+  }
+}
+
+// The eight codes of a word in pair order: (0,4) (1,5) (2,6) (3,7). Even pairs take `even_scale`.
+template <DType kType>
+NIBBLAS_DEVICE uint4 expand(uint32_t w, Pair<kType> even_scale, Pair<kType> odd_scale) {
+  constexpr uint32_t kCodeBits = kType == DType::bf16 ? 0x81C081C0 : 0x8E008E00;
+  const auto scaled = [](uint32_t bits, Pair<kType> scale) {
+    return as_word(__hmul2(as_pair<kType>(bits & kCodeBits), scale));
+  };
+  if constexpr (kType == DType::bf16) {
+    const uint32_t low = ptx::select_bits(0x88008800, w << 8, w << 2);
+    const uint32_t high = ptx::select_bits(0x88008800, w, w >> 6);
+    return {scaled(low << 4, even_scale), scaled(low, odd_scale), scaled(high << 4, even_scale),
+            scaled(high, odd_scale)};
+  } else {
+    const uint32_t even = ptx::select_bits(0x80808080, w << 4, w << 1);
+    const uint32_t odd = ptx::select_bits(0x80808080, w, w >> 3);
+    return {scaled(even << 8, even_scale), scaled(odd << 8, odd_scale), scaled(even, even_scale),
+            scaled(odd, odd_scale)};
+  }
+}
+
+// The true values, in pair order, under the scale in the low byte. A NaN scale gives NaN.
+template <DType kType>
+NIBBLAS_DEVICE uint4 expand_exactly(uint32_t w, uint32_t scale_byte) {
+  const auto scale = both_halves(scale_pair<kType>(scale_byte, scale_selector(0)), 0);
+  constexpr uint32_t kRestore = kType == DType::bf16 ? 0x43004300 : 0x58005800;  // kExpandShrink
+  const auto restore = as_pair<kType>((scale_byte & 0x7F) == kNanScale ? 0x7FFF7FFF : kRestore);
+  const uint4 small = expand<kType>(w, scale, scale);
+  const auto restored = [&](uint32_t pair) { return as_word(__hmul2(as_pair<kType>(pair), restore)); };
+  return {restored(small.x), restored(small.y), restored(small.z), restored(small.w)};
+}
+
+// Eight 16-bit floats, from memory's order to pair order.
+NIBBLAS_DEVICE uint4 in_pair_order(uint4 v) {
+  return {__byte_perm(v.x, v.z, 0x5410), __byte_perm(v.x, v.z, 0x7632), __byte_perm(v.y, v.w, 0x5410),
+          __byte_perm(v.y, v.w, 0x7632)};
+}
+
+// Two sums rounded to a 16-bit type, the first in the low half.
+template <DType kType>
+NIBBLAS_DEVICE uint32_t pack(float low, float high) {
+  if constexpr (kType == DType::bf16) {
+    return as_word(__floats2bfloat162_rn(low, high));
+  } else {
+    return as_word(__floats2half2_rn(low, high));
+  }
+}
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,80 @@
+// The host's side of a launch.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "cuda/common/job.h"
+
+namespace nibblas::gpu {
+
+// Throws an Error that names the action.
+void check(cudaError_t status, const char* action);
+
+// Makes a device current for a scope.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  int device_;
+  int previous_ = 0;
+};
+
+// A matrix that TMA moves in boxes. A box's rows are 64 or 128 bytes long, and swizzled.
+struct TensorMapShape {
+  const void* data;
+  int element_bytes;
+  int64_t rows, cols, stride;  // In elements, as is the box.
+  int box_rows, box_cols;
+};
+
+CUtensorMap tensor_map(const TensorMapShape& shape);
+
+// Boxes of one step of K.
+inline CUtensorMap codes_map(const Fp4View& x, int box_rows) {
+  return tensor_map({x.codes, 1, x.rows, x.cols / 2, x.stride, box_rows, kRowBytes});
+}
+
+// Boxes of 128-byte rows.
+template <class View>
+CUtensorMap floats_map(const View& x, int box_rows) {
+  return tensor_map({x.data, size_of(x.dtype), x.rows, x.cols, x.stride, box_rows, 128 / size_of(x.dtype)});
+}
+
+struct LaunchShape {
+  int64_t blocks = 1;
+  int threads = 256;
+  int shared_bytes = 0;
+  int cluster = 1;
+  bool dependent = true;  // The kernel must call ptx::wait_for_prior_grid().
+};
+
+// `prepared` has a bit for each device on which the kernel has been allowed its shared memory.
+void launch(const void* kernel, const void* params, const LaunchShape& shape, Queue queue,
+            std::atomic<uint64_t>& prepared);
+
+template <auto kKernel, class Params>
+void launch(const Params& params, const LaunchShape& shape, Queue queue) {
+  static_assert(std::is_invocable_v<decltype(kKernel), Params>);
+  static std::atomic<uint64_t> prepared{0};
+  launch(reinterpret_cast<const void*>(kKernel), &params, shape, queue, prepared);
+}
+
+// Calls `body.operator()<index>()` for an index known only at run time.
+template <size_t kCount, class Body>
+void with_index(size_t index, Body body) {
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    ((index == kIndex ? body.template operator()<kIndex>() : void()), ...);
+  }
+  (std::make_index_sequence<kCount>{});
+}
+
+}  // namespace nibblas::gpu

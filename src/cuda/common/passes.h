@@ -1,0 +1,19 @@
+// Small kernels that run before or after a GEMM kernel.
+#pragma once
+
+#include "cuda/common/job.h"
+
+namespace nibblas::gpu {
+
+struct Rows {
+  const void* data;
+  int64_t count, bytes, stride;  // `bytes` is a multiple of 8.
+};
+
+// Copies rows of any alignment to rows that start `round_up(bytes, 16)` apart.
+void copy_aligned(const Rows& from, void* to, Queue queue);
+
+// Adds up `slices` dense fp32 [M, N] matrices in order, applies the epilogue and writes D.
+void sum_slices(const Problem& problem, const float* sums, int slices, Queue queue);
+
+}  // namespace nibblas::gpu

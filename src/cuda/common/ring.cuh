@@ -1,0 +1,86 @@
+// A ring of stages in shared memory, which a writer fills by TMA and readers drain.
+//
+// Each stage has two mbarriers. `full` completes when the writer has committed and the bytes have landed;
+// `empty` when every reader has released. A cursor carries the index and the phase that go with them.
+#pragma once
+
+#include "cuda/ptx/tma.cuh"
+
+namespace nibblas::gpu {
+
+struct Ticket {
+  uint32_t barrier;
+
+  NIBBLAS_DEVICE void release() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
+  // The same stage, in the ring of the cluster's block `rank`.
+  NIBBLAS_DEVICE void release_in(uint32_t rank) const {
+    asm volatile(
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+        "r"(rank)
+        : "memory");
+  }
+};
+
+template <class Stage, int kStages>
+struct Ring {
+  Stage stages[kStages];
+  uint64_t full[kStages];
+  uint64_t empty[kStages];
+
+  // One thread calls this, and then the block (or the cluster) synchronises.
+  NIBBLAS_DEVICE void init(uint32_t releases) {
+    for (int i = 0; i < kStages; ++i) {
+      ::cuda::ptx::mbarrier_init(&full[i], 1);
+      ::cuda::ptx::mbarrier_init(&empty[i], releases);
+    }
+    ::cuda::ptx::fence_mbarrier_init(::cuda::ptx::sem_release, ::cuda::ptx::scope_cluster);
+  }
+
+  class Cursor {
+   public:
+    NIBBLAS_DEVICE explicit Cursor(Ring& ring) : ring_(&ring) {}
+
+    NIBBLAS_DEVICE void advance() {
+      if (++index_ == kStages) index_ = 0, phase_ ^= 1;
+    }
+
+    // Writer. Blocks until every reader has released the stage; the first lap does not wait.
+    NIBBLAS_DEVICE Stage& acquire() const { return await(ring_->empty, phase_ ^ 1); }
+    // Writer. The barrier on which the stage's copies complete.
+    NIBBLAS_DEVICE uint64_t* arrival() const { return &ring_->full[index_]; }
+    // Writer, one thread. Tells readers to expect that many bytes of copies.
+    NIBBLAS_DEVICE void commit(uint32_t bytes) const {
+      ::cuda::ptx::mbarrier_arrive_expect_tx(::cuda::ptx::sem_release, ::cuda::ptx::scope_cta,
+                                             ::cuda::ptx::space_shared, arrival(), bytes);
+    }
+
+    // Reader. Blocks until the stage is full.
+    NIBBLAS_DEVICE Stage& wait() const { return await(ring_->full, phase_); }
+    // Reader, one thread for each of init()'s releases.
+    NIBBLAS_DEVICE void release() const { ticket().release(); }
+    // Reader. Releases this stage later, when the cursor has moved on.
+    NIBBLAS_DEVICE Ticket ticket() const { return {ptx::shared_address(&ring_->empty[index_])}; }
+    // Reader, a whole warp that read the stage with ordinary loads. Without the fence, the copy that refills
+    // the stage can overtake a load that is still pending.
+    NIBBLAS_DEVICE void release_after_loads() const {
+      ptx::fence_proxy();
+      __syncwarp();
+      if (ptx::lane() == 0) release();
+    }
+
+   private:
+    NIBBLAS_DEVICE Stage& await(uint64_t* barriers, uint32_t phase) const {
+      while (!::cuda::ptx::mbarrier_try_wait_parity(&barriers[index_], phase)) {
+      }
+      return ring_->stages[index_];
+    }
+
+    Ring* ring_;
+    uint32_t index_ = 0, phase_ = 0;
+  };
+};
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,45 @@
+// The order in which a kernel's blocks visit the tiles of D. Tests run it on the host.
+#pragma once
+
+#include "format/scale_layout.h"
+
+namespace nibblas::gpu {
+
+inline constexpr int kStepK = 128;            // Every kernel walks K in steps of this many.
+inline constexpr int kRowBytes = kStepK / 2;  // The codes of one row for one step,
+inline constexpr int kPanelStepBytes = kStepK / kAtomCols * kAtomBytes;  // and the scales of one panel.
+
+// A tile starts 0 or 64 rows into a panel of scales, and a stage holds every panel that it touches, whole.
+NIBBLAS_HD constexpr int panels_of(int tile_rows) { return ceil_div(tile_rows, kPanelRows); }
+
+// One tile of D, over one slice of K.
+struct Work {
+  int tile_m, tile_n;
+  int slice, first_step, steps;
+};
+
+// Tiles are visited in strips that are `swizzle` tiles wide, row by row within a strip. The blocks that run
+// together then cover a patch instead of a column, and share both operands through L2.
+struct TileGrid {
+  int tiles_m = 0, tiles_n = 0;
+  int steps = 0;
+  int swizzle = 1;
+  int splits = 1;  // Slices of K: at most `steps`, so that none is empty.
+
+  [[nodiscard]] NIBBLAS_HD constexpr int size() const { return tiles_m * tiles_n * splits; }
+
+  [[nodiscard]] NIBBLAS_HD constexpr Work at(uint32_t index) const {
+    const uint32_t slice = index % splits;
+    const uint32_t tile = index / splits;
+    const uint32_t first_col = tile / (swizzle * tiles_m) * swizzle;
+    const uint32_t cols_left = tiles_n - first_col;
+    const uint32_t width = cols_left < static_cast<uint32_t>(swizzle) ? cols_left : swizzle;
+    const uint32_t in_strip = tile - first_col * tiles_m;
+    const uint32_t first_step = steps * slice / splits;
+    return {static_cast<int>(in_strip / width), static_cast<int>(first_col + in_strip % width),
+            static_cast<int>(slice), static_cast<int>(first_step),
+            static_cast<int>(steps * (slice + 1) / splits - first_step)};
+  }
+};
+
+}  // namespace nibblas::gpu

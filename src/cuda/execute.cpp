@@ -1,0 +1,128 @@
+// Carries out a plan: the passes before the GEMM kernel, the kernel, and the pass after it, slab by slab.
+#include <algorithm>
+
+#include "cuda/common/launch.h"
+#include "cuda/common/passes.h"
+#include "cuda/sm120/config.h"
+#include "cuda/sm80/config.h"
+#include "cuda/sm90/config.h"
+#include "cuda/workspace.h"
+
+namespace nibblas::gpu {
+namespace {
+
+template <class Void>
+Void* advanced(Void* data, DType dtype, int64_t elements) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const uint8_t, uint8_t>;
+  return data == nullptr ? nullptr : static_cast<Byte*>(data) + elements * size_of(dtype);
+}
+
+void narrow(VectorView& vector, int64_t first) { vector.data = advanced(vector.data, vector.dtype, first); }
+
+// `first` starts a panel.
+void narrow(Fp4View& x, int64_t first, int64_t rows) {
+  x.codes += first * x.stride;
+  x.scales += swizzled_offset(first, 0, x.cols);
+  x.rows = rows;
+}
+
+Problem rows_of(Problem p, int64_t first, int64_t most) {
+  p.m = p.d.rows = p.a_float.rows = std::min(most, p.m - first);
+  if (p.a_is_fp4) narrow(p.a_fp4, first, p.m);
+  p.a_float.data = advanced(p.a_float.data, p.a_float.dtype, first * p.a_float.stride);
+  p.d.data = advanced(p.d.data, p.d.dtype, first * p.d.stride);
+  narrow(p.epilogue.row_scale, first);
+  return p;
+}
+
+Problem columns_of(Problem p, int64_t first, int64_t most) {
+  p.n = p.d.cols = std::min(most, p.n - first);
+  narrow(p.b, first, p.n);
+  p.d.data = advanced(p.d.data, p.d.dtype, first);
+  narrow(p.epilogue.col_scale, first);
+  narrow(p.epilogue.bias, first);
+  return p;
+}
+
+void align(Fp4View& x, uint8_t* codes, uint8_t* scales, Queue queue) {
+  copy_aligned({x.codes, x.rows, x.cols / 2, x.stride}, codes, queue);
+  x.codes = codes;
+  x.stride = round_up(x.cols / 2, 16);
+  if (is_aligned(x.scales, 0)) return;
+  copy_aligned({x.scales, 1, swizzled_scales_size(x.rows, x.cols), 0}, scales, queue);
+  x.scales = scales;
+}
+
+void align(MatrixView& x, uint8_t* values, Queue queue) {
+  copy_aligned({x.data, x.rows, 2 * x.cols, 2 * x.stride}, values, queue);
+  x.data = values;
+  x.stride = x.cols;
+}
+
+// The same product, with plain fp32 sums for D and no factors.
+Problem unfinished(Problem p, void* sums, int splits) {
+  p.a_fp4.global_scale = p.b.global_scale = {};
+  p.epilogue = {};
+  p.d = {sums, DType::f32, splits * p.m, p.n, p.n};
+  return p;
+}
+
+// The back ends that were not compiled are never chosen: no card runs them without their code.
+void launch_kernel(const Entry& entry, const Job& job) {
+  if (entry.backend == Backend::sm80) sm80::launch(entry.kernel, job);
+#if NIBBLAS_HAS_SM90
+  if (entry.backend == Backend::sm90) sm90::launch(entry.kernel, job);
+#endif
+#if NIBBLAS_HAS_SM120
+  if (entry.backend == Backend::sm120) sm120::launch(entry.kernel, job);
+#endif
+}
+
+void multiply(const Problem& p, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
+              uint8_t* workspace, Queue queue) {
+  const Entry& entry = *plan.entry;
+  Job job{.problem = p,
+          .grid = grid_of(plan, p.m, p.n, p.k),
+          .in_cluster = card.splits_in_cluster(entry),
+          .dependent = entry.dependent,
+          .prefetch_steps = plan.prefetch,
+          .sms = card.device->sms,
+          .queue = queue};
+  if (layout.ledger_bytes > 0) {
+    job.ledger = reinterpret_cast<uint32_t*>(workspace + layout.ledger);
+    check(cudaMemsetAsync(job.ledger, 0, layout.ledger_bytes, static_cast<cudaStream_t>(queue.stream)),
+          "clear the workspace");
+  }
+  if (plan.splits == 1 || job.in_cluster) return launch_kernel(entry, job);
+  auto* sums = reinterpret_cast<float*>(workspace + layout.sums);
+  job.problem = unfinished(p, sums, plan.splits);
+  launch_kernel(entry, job);
+  sum_slices(p, sums, plan.splits, queue);
+}
+
+}  // namespace
+
+void execute(const Problem& problem, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
+             void* workspace, Stream stream) {
+  const Queue queue{card.device->index, stream};
+  const DeviceScope scope(queue.device);
+  if (problem.k == 0) return sum_slices(problem, nullptr, 0, queue);
+  uint8_t* base = static_cast<uint8_t*>(workspace) +
+                  -reinterpret_cast<std::uintptr_t>(workspace) % WorkspaceLayout::kAlignment;
+  for (int64_t row = 0; row < problem.m; row += layout.slab_m) {
+    Problem rows = rows_of(problem, row, layout.slab_m);
+    if (layout.align_a && rows.a_is_fp4)
+      align(rows.a_fp4, base + layout.a_values, base + layout.a_scales, queue);
+    if (layout.align_a && !rows.a_is_fp4) align(rows.a_float, base + layout.a_values, queue);
+#if NIBBLAS_HAS_SM90
+    if (plan.entry->prepares_a) rows.a_float = sm90::prepare(rows, base + layout.prepared_a, queue);
+#endif
+    for (int64_t col = 0; col < problem.n; col += layout.slab_n) {
+      Problem slab = columns_of(rows, col, layout.slab_n);
+      if (layout.align_b) align(slab.b, base + layout.b_codes, base + layout.b_scales, queue);
+      multiply(slab, plan, card, layout, base, queue);
+    }
+  }
+}
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,186 @@
+// Floats to codes and swizzled scales in one pass, and the pass that measures the global scale.
+#include <algorithm>
+
+#include "cuda/quantize/floats.cuh"
+#include "cuda/quantize/quantize.h"
+#include "format/recipe.h"
+
+namespace nibblas::gpu {
+namespace {
+
+// code_for() on eight values, with a third of the instructions, so that memory stays the limit. The step must
+// be far from the ends of fp32's range, and every quotient below 7.
+template <DType kType>
+NIBBLAS_DEVICE uint32_t quick_codes(const Eight<kType>& x, float step, float reciprocal) {
+  constexpr float kRound = 0x1p23F;  // Adding it rounds to an integer, ties to even, in the low bits.
+  uint32_t magnitudes = 0, signs = 0, excess = 0;
+#pragma unroll
+  for (int i = 7; i >= 0; --i) {
+    // One correction makes the product with the reciprocal the correctly rounded quotient.
+    const float guess = __fmul_rn(x[i], reciprocal);
+    const float m = fabsf(fmaf(fmaf(-guess, step, x[i]), reciprocal, guess));
+    // The index of a magnitude is the least of 2m, m + 2 and m / 2 + 4, rounded.
+    magnitudes = magnitudes * 16 + __vimin3_u32(to_bits(fmaf(m, 2, kRound)), to_bits(m + (kRound + 2)),
+                                                to_bits(fmaf(m, 0.5F, kRound + 4)));
+    excess = excess * 16 + to_bits(kRound);
+    // Negative exactly if the quotient is: not for -0, nor for one that underflows.
+    signs = __funnelshift_l(to_bits(fmaf(x[i], 0x1p100F, step * 0x1p-50F)), signs, 4);
+  }
+  return (magnitudes - excess) | (signs & 0x88888888);
+}
+
+template <DType kType>
+__device__ __noinline__ uint32_t careful_codes(Eight<kType> x, float step) {
+  uint32_t codes = 0;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) codes |= code_for(x[i], step) << 4 * i;
+  return codes;
+}
+
+struct QuantizeParams {
+  MatrixView x;
+  Multiplier global_scale;
+  MutableFp4View out;
+  uint32_t tiles_across;
+  bool x_is_aligned, codes_are_aligned;
+};
+
+template <DType kType>
+NIBBLAS_DEVICE float largest_or_nan(const Eight<kType> (&x)[2]) {
+  if constexpr (kType == DType::f32) {
+    float largest = 0;
+#pragma unroll
+    for (int i = 0; i < kBlock; ++i) largest = ptx::max_or_nan(largest, fabsf(x[i / 8][i % 8]));
+    return largest;
+  } else {
+    Pair<kType> largest = __habs2(as_pair<kType>(x[0].bits[0].x));
+#pragma unroll
+    for (int i = 1; i < 8; ++i)
+      largest = __hmax2_nan(largest, __habs2(as_pair<kType>(word(x[i / 4].bits[0], i % 4))));
+    return static_cast<float>(__hmax_nan(largest.x, largest.y));
+  }
+}
+
+template <DType kType>
+NIBBLAS_DEVICE uint8_t quantize_block(const Eight<kType> (&x)[2], float global_scale, uint8_t* codes,
+                                      bool aligned) {
+  const float largest = largest_or_nan(x);
+  const uint8_t scale = block_scale_for(largest, global_scale);
+  const float step = block_step(scale, global_scale), reciprocal = __frcp_rn(step);
+  const bool tame = step > 0x1p-60F && step < 0x1p60F && largest * reciprocal < 6.99F;
+  const uint2 bits = tame ? uint2{quick_codes(x[0], step, reciprocal), quick_codes(x[1], step, reciprocal)}
+                          : uint2{careful_codes(x[0], step), careful_codes(x[1], step)};
+  if (aligned) {
+    *reinterpret_cast<uint2*>(codes) = bits;
+  } else {
+#pragma unroll 1
+    for (int i = 0; i < 8; ++i) codes[i] = ptx::permute_bytes(bits.x, bits.y, i);
+  }
+  return scale;
+}
+
+// A thread block takes 32 blocks of 16 from eight rows in each quarter of a panel, padding included, so
+// that it writes whole 128-byte lines of scales.
+constexpr int kTileBlocks = 32, kTileRows = 8, kTilesInPanel = 32 / kTileRows;
+
+template <DType kType>
+__global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
+    const __grid_constant__ QuantizeParams p) {
+  const uint32_t tile_down = blockIdx.x / p.tiles_across;
+  const uint32_t block = blockIdx.x % p.tiles_across * kTileBlocks + threadIdx.x % kTileBlocks;
+  const uint32_t first_row = tile_down / kTilesInPanel * kPanelRows + tile_down % kTilesInPanel * kTileRows +
+                             threadIdx.x / kTileBlocks;
+  const auto is_real = [&](int quarter) {
+    return block * kBlock < p.x.cols && first_row + 32 * quarter < p.x.rows;
+  };
+  ptx::release_next_grid();
+  ptx::wait_for_prior_grid();
+  if (block / 4 * kAtomCols >= p.x.cols) return;
+
+  const float global_scale = value_of(p.global_scale);
+  Eight<kType> x[4][2];
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const int64_t at = (first_row + 32 * quarter) * p.x.stride + block * kBlock;
+    if (is_real(quarter))
+      x[quarter][0].load(p.x.data, at, p.x_is_aligned), x[quarter][1].load(p.x.data, at + 8, p.x_is_aligned);
+  }
+  uint8_t* scales = p.out.scales + swizzled_offset(first_row, block, p.x.cols);
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    uint8_t* codes = p.out.codes + (first_row + 32 * quarter) * p.out.stride + block * (kBlock / 2);
+    scales[offset_in_atom(32 * quarter)] =
+        is_real(quarter) ? quantize_block(x[quarter], global_scale, codes, p.codes_are_aligned) : 0;
+  }
+}
+
+struct MeasureParams {
+  MatrixView x;
+  float* global_scale;
+  int64_t spans_in_row;
+  bool aligned;
+};
+
+constexpr int kMeasureWarps = 8, kSpanLoads = 4, kSpan = kSpanLoads * 32 * 8;
+
+// global_scale_for() never decreases, so the largest of the warps' results is the tensor's, in any order.
+template <DType kType>
+__global__ __launch_bounds__(32 * kMeasureWarps) void measure(const __grid_constant__ MeasureParams p) {
+  ptx::release_next_grid();
+  float largest = 0;
+  const auto see = [&](float value) {
+    largest = fabsf(value) < INFINITY ? fmaxf(largest, fabsf(value)) : largest;
+  };
+  for (int64_t span = blockIdx.x * kMeasureWarps + threadIdx.x / 32; span < p.x.rows * p.spans_in_row;
+       span += gridDim.x * kMeasureWarps) {
+    const int64_t row_start = span / p.spans_in_row * p.x.stride,
+                  first = span % p.spans_in_row * kSpan + 8 * ptx::lane();
+    Eight<kType> x[kSpanLoads] = {};
+#pragma unroll
+    for (int i = 0; i < kSpanLoads; ++i) {
+      const int64_t col = first + 256 * i;
+      if (col + 8 <= p.x.cols) {
+        x[i].load(p.x.data, row_start + col, p.aligned);
+      } else {
+#pragma unroll 1
+        for (int64_t at = col; at < p.x.cols; ++at) see(load_float(p.x.data, kType, row_start + at));
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 8 * kSpanLoads; ++i) see(x[i / 8][i % 8]);
+  }
+  const uint32_t bits = __reduce_max_sync(~0U, to_bits(global_scale_for(largest)));
+  if (ptx::lane() == 0) atomicMax(reinterpret_cast<uint32_t*>(p.global_scale), bits);
+}
+
+bool is_aligned(const MatrixView& x) { return gpu::is_aligned(x.data, x.stride * size_of(x.dtype)); }
+
+}  // namespace
+
+void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, Queue queue) {
+  const DeviceScope scope(queue.device);
+  const QuantizeParams p{x,
+                         global_scale,
+                         out,
+                         static_cast<uint32_t>(ceil_div(x.cols, kTileBlocks * kBlock)),
+                         is_aligned(x),
+                         (reinterpret_cast<size_t>(out.codes) | out.stride) % 8 == 0};
+  const int64_t blocks = ceil_div(x.rows, kPanelRows) * kTilesInPanel * p.tiles_across;
+  with_dtype(x.dtype, [&]<DType kType>() {
+    launch<quantize_tiles<kType>>(p, {.blocks = blocks, .threads = kTileBlocks * kTileRows}, queue);
+  });
+}
+
+void measure_global_scale(const MatrixView& x, float* global_scale, Queue queue) {
+  const DeviceScope scope(queue.device);
+  check(cudaMemsetAsync(global_scale, 0, sizeof(float), static_cast<cudaStream_t>(queue.stream)),
+        "clear the global scale");
+  const MeasureParams p{x, global_scale, ceil_div(x.cols, kSpan), is_aligned(x)};
+  const int64_t blocks = std::clamp<int64_t>(ceil_div(x.rows * p.spans_in_row, kMeasureWarps), 1,
+                                             4 * devices()[queue.device].sms);
+  with_dtype(x.dtype, [&]<DType kType>() {
+    launch<measure<kType>>(p, {.blocks = blocks, .threads = 32 * kMeasureWarps, .dependent = false}, queue);
+  });
+}
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,101 @@
+// From a warp's sums to boxes of D.
+#pragma once
+
+#include "cuda/common/expand.cuh"
+#include "cuda/sm120/multiply.cuh"
+#include "cuda/sm120/store.cuh"
+
+namespace nibblas::gpu::sm120 {
+
+template <Config C>
+NIBBLAS_DEVICE void apply_factors(const Problem& p, float common, int warp, Work work, Accumulator<C>& acc) {
+  const Epilogue& e = p.epilogue;
+  if (e.row_scale.data == nullptr && e.col_scale.data == nullptr && e.bias.data == nullptr) {
+#pragma unroll
+    for (int i = 0; i < C.warp_m * 2; ++i) acc.sums[i / 32][i / 4 % 8][i % 4] *= common;
+    return;
+  }
+  // Each lane loads two rows' and two columns' terms, and shuffles hand them round.
+  const int lane = ptx::lane();
+  const int first_col = work.tile_n * C.tile_n + rows_of_b(C, warp).first;
+  float rows[2];
+  ColumnTerms cols[2];
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const int row = work.tile_m * C.tile_m + rows_of_a(C, warp).row(lane / 8, h) + lane % 8;
+    rows[h] = row_factor(p, common, min(row, static_cast<int>(p.m) - 1));
+    cols[h] = column_terms(p, min(first_col + 32 * h + lane, static_cast<int>(p.n) - 1));
+  }
+  float factors[C.warp_m / 8];
+#pragma unroll
+  for (int r = 0; r < C.warp_m / 8; ++r) factors[r] = __shfl_sync(~0U, rows[r % 2], r / 2 * 8 + lane / 4);
+#pragma unroll
+  for (int c = 0; c < 16; ++c) {
+    const int source = c / 2 % 4 * 8 + lane % 4 * 2 + c % 2;
+    const ColumnTerms col{__shfl_sync(~0U, cols[c / 8].scale, source),
+                          __shfl_sync(~0U, cols[c / 8].bias, source)};
+#pragma unroll
+    for (int r = 0; r < C.warp_m / 8; ++r) {
+      float& sum = acc.sums[r / 2][c / 2][r % 2 * 2 + c % 2];
+      sum = finish(sum, factors[r], col);
+    }
+  }
+}
+
+// The two sums that this lane holds in columns 8j to 8j + 7 of a box's upper or lower half.
+template <Config C>
+NIBBLAS_DEVICE float2 sums_in_box(const Accumulator<C>& acc, int box, int half, int j) {
+  const float* sums = acc.sums[block_in_box(C.rows, box, half)][j] + 2 * group_in_box(C.rows, box, half);
+  return {sums[0], sums[1]};
+}
+
+template <Config C, DType kType>
+NIBBLAS_DEVICE void write_16_bit(const Accumulator<C>& acc, int warp, Work work, BoxWriter<C>& writer) {
+  const int lane = ptx::lane();
+#pragma unroll
+  for (int down = 0; down < C.warp_m / 16; ++down) {
+    const auto packed = [&](int half, int j) {
+      const float2 sums = sums_in_box(acc, down, half, j);
+      return pack<kType>(sums.x, sums.y);
+    };
+    Box& box = writer.acquire();
+#pragma unroll
+    for (int j = 0; j < 8; j += 2) {
+      ptx::store_matrices(box.bytes + swizzled_chunk<128>(lane % 16, j + lane / 16),
+                          {packed(0, j), packed(1, j), packed(0, j + 1), packed(1, j + 1)});
+    }
+    writer.template send<uint16_t>(box, locate_box<C>(work, warp, down, 0));
+  }
+}
+
+template <Config C>
+NIBBLAS_DEVICE void write_32_bit(const Accumulator<C>& acc, int warp, Work work, BoxWriter<C>& writer) {
+  const int g = ptx::lane() / 4, t = ptx::lane() % 4;
+#pragma unroll
+  for (int i = 0; i < C.warp_m / 8; ++i) {
+    const int down = i / 2, across = i % 2;
+    Box& box = writer.acquire();
+#pragma unroll
+    for (int at = 0; at < 8; ++at) {
+      const int half = at / 4, j = at % 4;
+      uint8_t* chunk = box.bytes + swizzled_chunk<128>(8 * half + g, 2 * j + t / 2);
+      reinterpret_cast<float2*>(chunk)[t % 2] = sums_in_box(acc, down, half, 4 * across + j);
+    }
+    writer.template send<float>(box, locate_box<C>(work, warp, down, across));
+  }
+}
+
+template <Config C>
+NIBBLAS_DEVICE void write_tile(DType dtype, const Accumulator<C>& acc, int warp, Work work,
+                               BoxWriter<C>& writer) {
+  if (dtype == DType::bf16) {
+    write_16_bit<C, DType::bf16>(acc, warp, work, writer);
+  } else if (dtype == DType::f16) {
+    write_16_bit<C, DType::f16>(acc, warp, work, writer);
+  } else {
+    write_32_bit(acc, warp, work, writer);
+  }
+  writer.end_tile();
+}
+
+}  // namespace nibblas::gpu::sm120

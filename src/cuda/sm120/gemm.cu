@@ -1,0 +1,103 @@
+// The SM120 kernel: persistent and warp-specialised, around the block-scaled MMA.
+//
+//   load warp --TMA--> ring of stages --ldmatrix--> MMA warps --stmatrix--> boxes --> D
+//
+// Every rung of the ladder is a Config of this one kernel.
+#include <algorithm>
+
+#include "cuda/common/launch.h"
+#include "cuda/sm120/epilogue.cuh"
+#include "cuda/sm120/load.cuh"
+
+namespace nibblas::gpu::sm120 {
+namespace {
+
+template <Config C>
+NIBBLAS_DEVICE void multiply_tiles(const Params& p, Shared<C>& shared, int warp) {
+  typename Shared<C>::Operands::Cursor ring(shared.operands);
+  BoxWriter<C> writer(p, shared, warp);
+  const float common = common_factor(p.problem);
+  for_each_tile(p, shared, [&](Work work) {
+    Accumulator<C> acc = multiply<C>(ring, warp, work);
+    apply_factors(p.problem, common, warp, work, acc);
+    write_tile(p.problem.d.dtype, acc, warp, work, writer);
+  });
+  writer.end_kernel();
+}
+
+}  // namespace
+
+// nvcc cannot name a Config in a kernel's own template arguments, so the kernel takes its index.
+template <size_t kIndex>
+constexpr Config kConfig = kCompiled[kIndex];
+
+template <size_t kIndex>
+__global__ __launch_bounds__(kConfig<kIndex>.threads(),
+                             kConfig<kIndex>.blocks_per_sm()) void gemm(const __grid_constant__ Params p) {
+  constexpr Config C = kConfig<kIndex>;
+  constexpr bool kHasStoreWarp = C.store == Store::by_warp;
+  constexpr bool kHasScheduler = C.schedule == Schedule::launch_control;
+  auto& shared = ptx::dynamic_shared<Shared<C>>();
+  if (threadIdx.x == 0) {
+    ptx::prefetch_map(p.a), ptx::prefetch_map(p.b);
+    shared.operands.init(C.mma_warps());
+    if (kHasScheduler) shared.answers.init(C.mma_warps() + 2 + kHasStoreWarp);
+  }
+  __syncthreads();
+  ptx::release_next_grid();
+  ptx::wait_for_prior_grid();
+  if (kHasScheduler && ptx::block_was_cancelled(p.ledger)) return;
+
+  const int warp = ptx::warp();
+  if (warp < C.mma_warps()) {
+    ptx::grow_registers<C.mma_registers()>();
+    multiply_tiles(p, shared, warp);
+  } else {
+    ptx::shrink_registers<C.helper_registers()>();
+    const int helper = warp - C.mma_warps();
+    if (helper == 0) load_tiles(p, shared);
+    if (helper == 1 && kHasStoreWarp) store_tiles(p, shared);
+    if (helper == 2 && kHasScheduler) request_tiles(p, shared);
+  }
+}
+
+namespace {
+
+template <size_t kIndex>
+void launch(const Job& job) {
+  constexpr Config C = kConfig<kIndex>;
+  constexpr int kLaunchRegisters = 65536 / C.blocks_per_sm() / C.threads() / 8 * 8;
+  static_assert(4 * C.helper_registers() + C.mma_warps() * C.mma_registers() <=
+                C.threads() / 32 * kLaunchRegisters);
+  static_assert(C.mma_warps() % 4 == 0, "setmaxnreg acts on whole warpgroups");
+  static_assert(C.rows == Rows::interleaved || C.warp_m == 32,
+                "scales are evenly spaced only within 32 rows");
+  static_assert(sizeof(Shared<C>) == C.shared_bytes());
+  static_assert(C.shared_bytes() <= kSharedLimit, "the stages do not fit: lower Config::stages");
+
+  const Problem& problem = job.problem;
+  Params p{.a = codes_map(problem.a_fp4, C.tile_m),
+           .b = codes_map(problem.b, C.tile_n),
+           .d = {},
+           .problem = problem,
+           .grid = job.grid,
+           .d_is_aligned = is_aligned(problem.d),
+           .store_by_tma = C.store != Store::by_lanes && job.grid.splits == 1 && tma_can_store(problem.d),
+           .ledger = job.ledger};
+  if (p.store_by_tma) p.d = floats_map(problem.d, 16);
+  const int blocks = C.schedule == Schedule::fixed ? std::min(job.grid.size(), job.sms) : job.grid.size();
+  gpu::launch<gemm<kIndex>>(p,
+                            {.blocks = blocks,
+                             .threads = C.threads(),
+                             .shared_bytes = sizeof(Shared<C>),
+                             .dependent = job.dependent},
+                            job.queue);
+}
+
+}  // namespace
+
+void launch(int kernel, const Job& job) {
+  with_index<kCompiled.size()>(kernel, [&]<size_t kIndex>() { launch<kIndex>(job); });
+}
+
+}  // namespace nibblas::gpu::sm120

@@ -1,0 +1,93 @@
+// The main loop of an MMA warp.
+#pragma once
+
+#include "cuda/sm120/shared.cuh"
+
+namespace nibblas::gpu::sm120 {
+
+// sums[i][j] is the MMA of A's block i with the warp's columns 8j to 8j + 7.
+template <Config C>
+struct Accumulator {
+  float sums[C.warp_m / 16][8][4];
+};
+
+// Where a lane reads, relative to the start of a stage.
+template <Config C>
+struct LaneOffsets {
+  uint32_t a[2], b[2], a_scales, b_scales;
+
+  NIBBLAS_DEVICE LaneOffsets(int warp, Work work) {
+    const WarpRows a_rows = rows_of_a(C, warp), b_rows = rows_of_b(C, warp);
+    constexpr uint32_t kB = sizeof(OperandStage<C.tile_m>);
+    const int lane = ptx::lane();
+    for (int half = 0; half < 2; ++half) {
+      a[half] = a_rows.a_offset(lane, half);
+      b[half] = kB + b_rows.b_offset(lane, half);
+    }
+    a_scales = C.tile_m * kRowBytes + a_rows.scales_offset(lane, work.tile_m * C.tile_m & (kPanelRows - 1));
+    b_scales =
+        kB + C.tile_n * kRowBytes + b_rows.scales_offset(lane, work.tile_n * C.tile_n & (kPanelRows - 1));
+  }
+};
+
+// A warp's operands for half a step: 64 of K.
+template <Config C>
+struct Fragments {
+  static constexpr int kBlocksOfA = C.warp_m / 16;
+  uint4 a[kBlocksOfA], b[4];
+  uint32_t a_scales[kBlocksOfA], b_scales[4];
+
+  NIBBLAS_DEVICE void load(uint32_t stage, const LaneOffsets<C>& at, int half) {
+    constexpr WarpRows kA = rows_of_a(C, 0), kB = rows_of_b(C, 0);
+#pragma unroll
+    for (int i = 0; i < kBlocksOfA; ++i) {
+      a[i] = ptx::load_matrices(stage + at.a[half] + i * kA.codes_stride());
+      a_scales[i] = ptx::load_shared(stage + at.a_scales + half * kAtomBytes + i * kA.scales_stride());
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      b[j] = ptx::load_matrices(stage + at.b[half] + j * kB.codes_stride());
+      b_scales[j] = ptx::load_shared(stage + at.b_scales + half * kAtomBytes + j * kB.scales_stride());
+    }
+  }
+
+  NIBBLAS_DEVICE void multiply(Accumulator<C>& acc) const {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+#pragma unroll
+      for (int i = 0; i < kBlocksOfA; ++i) {
+        ptx::mma_block_scaled<0>(acc.sums[i][j], a[i], b[j].x, b[j].y, a_scales[i], b_scales[j]);
+      }
+#pragma unroll
+      for (int i = 0; i < kBlocksOfA; ++i) {
+        ptx::mma_block_scaled<1>(acc.sums[i][j + 4], a[i], b[j].z, b[j].w, a_scales[i], b_scales[j]);
+      }
+    }
+  }
+};
+
+// Two sets of fragments take turns: one loads while the other multiplies. A stage is released as soon as its
+// second half is in registers, half a step before its last MMA.
+template <Config C>
+NIBBLAS_DEVICE Accumulator<C> multiply(typename Shared<C>::Operands::Cursor& ring, int warp, Work work) {
+  const LaneOffsets<C> at(warp, work);
+  Accumulator<C> acc{};
+  Fragments<C> first, second;
+  uint32_t stage = ptx::shared_address(&ring.wait());
+  first.load(stage, at, 0);
+#pragma unroll 1
+  for (int left = work.steps;;) {
+    second.load(stage, at, 1);
+    first.multiply(acc);
+    ring.release_after_loads();
+    ring.advance();
+    if (--left == 0) break;
+    stage = ptx::shared_address(&ring.wait());
+    first.load(stage, at, 0);
+    second.multiply(acc);
+  }
+  second.multiply(acc);
+  return acc;
+}
+
+}  // namespace nibblas::gpu::sm120

@@ -1,0 +1,67 @@
+// One step of A on its way to the MMAs. A lone warp loads its own operands. A team of warps shares the loads,
+// which are then coalesced, and meets in shared memory.
+#pragma once
+
+#include "cuda/common/activations.cuh"
+#include "cuda/sm80/config.h"
+
+namespace nibblas::gpu::sm80 {
+
+template <int kRows>
+struct SharedActivations {
+  uint4 groups[kRows][kStepK / 8];
+
+  // Swizzled so that groups w, w + 4, w + 8 and w + 12 of two neighbouring rows share no bank.
+  NIBBLAS_DEVICE uint4& at(int row, int group) { return groups[row][group ^ group / 8 ^ row % 2 * 2]; }
+};
+
+template <Config C, Input kInput>
+class ActivationStream {
+ public:
+  static constexpr bool kAlone = C.row_warps == 1;
+  static constexpr int kThreadsInRow = C.tile_n() / C.tile_m, kGroups = kStepK / 8 / kThreadsInRow;
+  static_assert(kThreadsInRow >= 4 && kThreadsInRow <= 16);
+
+  struct Step {
+    Group<kInput> groups[kGroups];
+  };
+
+  // Rows past the last repeat it. Their part of D is never stored.
+  NIBBLAS_DEVICE ActivationStream(const Problem& p, int first_row, int first_step)
+      : reader_(p, min(first_row + row(), static_cast<int>(p.m) - 1), first_step * kStepK + 8 * group(0)),
+        k_left_(static_cast<int>(p.k) - first_step * kStepK - 8 * group(0)) {}
+
+  template <int kSteps>
+  NIBBLAS_DEVICE void load_and_skip(Step& step) {
+    constexpr int kStride = kAlone ? 8 : 8 * kThreadsInRow;
+    if (k_left_ <= (kGroups - 1) * kStride) {
+#pragma unroll
+      for (int i = 0; i < kGroups; ++i)
+        step.groups[i] = k_left_ > i * kStride ? reader_.load(i * kStride) : Group<kInput>{};
+    } else if constexpr (kAlone) {
+      reader_.load_chunk(step.groups);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kGroups; ++i) step.groups[i] = reader_.load(i * kStride);
+    }
+    reader_.skip(kSteps * kStepK);
+    k_left_ -= kSteps * kStepK;
+  }
+
+  static NIBBLAS_DEVICE void share(const Step& step, SharedActivations<C.tile_m>& shared) {
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) shared.at(row(), group(i)) = step.groups[i].pairs();
+  }
+
+ private:
+  static NIBBLAS_DEVICE int row() { return threadIdx.x % C.tile_n() / kThreadsInRow; }
+  static NIBBLAS_DEVICE int group(int i) {
+    const int in_row = threadIdx.x % kThreadsInRow;
+    return kAlone ? 4 * in_row + i : in_row + i * kThreadsInRow;
+  }
+
+  GroupReader<kInput> reader_;
+  int k_left_;
+};
+
+}  // namespace nibblas::gpu::sm80

@@ -1,0 +1,154 @@
+// The portable kernel: mma.sync on weights expanded in registers, for every card from Ampere on.
+//
+// With a small tile_m it is the decode kernel, bound by the memory that streams B; with a large one it is
+// the W4A16 path of cards that have no wgmma. B is the MMA's 16-row operand, so M is padded to 8, not 16.
+#include "cuda/common/finish.cuh"
+#include "cuda/common/launch.h"
+#include "cuda/sm80/activations.cuh"
+#include "cuda/sm80/weights.cuh"
+
+namespace nibblas::gpu::sm80 {
+
+struct Params {
+  Problem problem;
+  TileGrid grid;
+  bool in_cluster;
+  int prefetch_steps;
+};
+
+template <Config C>
+union Shared {
+  // A team alternates between two copies, so that one barrier a step is enough.
+  SharedActivations<C.tile_m> a[C.row_warps > 1 ? C.k_warps : 1][2];
+  TileSums<C.k_warps, C.tile_m, C.tile_n()> tile;
+};
+
+// sums[h][t][2q + i] is row 8t + 2c + i of D, at the lane's row 2h + q of B.
+template <Config C>
+struct Accumulator {
+  float sums[2][C.tile_m / 8][4];
+};
+
+// `pairs_of_a(t, w)` gives the eight values of row 8t + g that meet the lane's word w of codes.
+template <Config C, DType kType, class PairsOfA>
+NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, PairsOfA pairs_of_a) {
+  Pair<kType> scales[4];
+#pragma unroll
+  for (int r = 0; r < 4; ++r)
+    scales[r] = scale_pair<kType>(word(b.scales, r), scale_selector(ptx::lane() % 2 * 2));
+#pragma unroll
+  for (int w = 0; w < 4; ++w) {
+    uint4 rows[4];
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      const Pair<kType> scale = both_halves(scales[r], w / 2);
+      rows[r] = expand<kType>(word(b.codes[r], w), scale, scale);
+    }
+#pragma unroll
+    for (int t = 0; t < C.tile_m / 8; ++t) {
+      const uint4 x = pairs_of_a(t, w);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int h = i % 2, pair = i / 2 * 2;
+        const uint4 &upper = rows[2 * h], &lower = rows[2 * h + 1];
+        ptx::mma_m16n8k16<kType>(
+            acc.sums[h][t],
+            {word(upper, pair), word(lower, pair), word(upper, pair + 1), word(lower, pair + 1)},
+            word(x, pair), word(x, pair + 1));
+      }
+    }
+  }
+}
+
+template <Config C, Input kInput>
+NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, Work work, int slot, int team) {
+  using Activations = ActivationStream<C, kInput>;
+  struct Step {
+    WeightStep b;
+    typename Activations::Step a;
+  };
+  WeightStream b(p.b, slot, work.first_step + team);
+  Activations a(p, work.tile_m * C.tile_m, work.first_step + team);
+  const auto load = [&](Step& step) {
+    b.load_and_skip<C.k_warps>(step.b);
+    a.template load_and_skip<C.k_warps>(step.a);
+  };
+
+  Step steps[C.depth];
+  Accumulator<C> acc{};
+  const int count = ceil_div(work.steps - team, C.k_warps), g = ptx::lane() / 4, c = ptx::lane() % 4;
+  ptx::wait_for_prior_grid();
+#pragma unroll
+  for (int i = 0; i < C.depth; ++i) {
+    if (i < count) load(steps[i]);
+  }
+#pragma unroll 1
+  for (int done = 0; done < count; done += C.depth) {
+#pragma unroll
+    for (int i = 0; i < C.depth && done + i < count; ++i) {
+      Step& step = steps[i];
+      if constexpr (Activations::kAlone) {
+        multiply_step<C, mma_type(kInput)>(acc, step.b, [&](int, int w) { return step.a.groups[w].pairs(); });
+      } else {
+        auto& copy = shared.a[team][(done + i) % 2];
+        Activations::share(step.a, copy);
+        ptx::barrier_sync(1 + team, C.tile_n());
+        multiply_step<C, mma_type(kInput)>(acc, step.b,
+                                           [&](int t, int w) { return copy.at(8 * t + g, 4 * c + w); });
+      }
+      if (done + i + C.depth < count) load(step);
+    }
+  }
+  return acc;
+}
+
+// nvcc cannot name a Config in a kernel's own template arguments, so the kernel takes its index.
+template <size_t kIndex>
+constexpr Config kConfig = kCompiled[kIndex];
+
+template <size_t kIndex, Input kInput>
+__global__ __launch_bounds__(kConfig<kIndex>.threads(),
+                             kConfig<kIndex>.blocks_per_sm) void gemm(const __grid_constant__ Params p) {
+  constexpr Config C = kConfig<kIndex>;
+  auto& shared = ptx::dynamic_shared<Shared<C>>();
+  const Work work = p.grid.at(blockIdx.x);
+  const int warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
+  const int first_slot = work.tile_n * C.row_warps;
+  ptx::release_next_grid();
+  prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
+                                                  min(work.steps, p.prefetch_steps));
+
+  const Accumulator<C> acc = multiply<C, kInput>(p.problem, shared, work, first_slot + row_warp, team);
+
+  const float common = common_factor(p.problem) * kExpandShrink;
+  __syncthreads();  // The sums are about to overwrite A.
+  float* first = &shared.tile.sums[team][ptx::lane() % 4 * 2][32 * row_warp + ptx::lane() / 4];
+#pragma unroll
+  for (int i = 0; i < C.tile_m; ++i) {
+    const int t = i / 8, h = i / 4 % 2, at = i % 4;
+    first[(8 * t + at % 2) * shared.tile.kPitch + 16 * h + at / 2 * 8] = acc.sums[h][t][at];
+  }
+  const Cluster cluster = p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
+  shared.tile.template write<C.threads()>(
+      p.problem, common, cluster, work.tile_m * C.tile_m, p.in_cluster ? 0 : work.slice * p.problem.m,
+      [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
+}
+
+void launch(int kernel, const Job& job) {
+  const Params p{job.problem, job.grid, job.in_cluster, job.prefetch_steps};
+  with_index<kCompiled.size() * 3>(
+      kernel * 3 + static_cast<int>(input_of(job.problem)), [&]<size_t kIndex>() {
+        constexpr Config C = kConfig<kIndex / 3>;
+        static_assert(sizeof(Shared<C>) <= 101376, "the least that a supported card offers");
+        gpu::launch<gemm<kIndex / 3, static_cast<Input>(kIndex % 3)>>(
+            p,
+            {.blocks = job.grid.size(),
+             .threads = C.threads(),
+             .shared_bytes = sizeof(Shared<C>),
+             .cluster = job.in_cluster ? job.grid.splits : 1,
+             .dependent = job.dependent},
+            job.queue);
+      });
+}
+
+}  // namespace nibblas::gpu::sm80

@@ -1,0 +1,74 @@
+// The producers: one thread for each operand, so that B's ring can run further ahead than A's.
+#pragma once
+
+#include "cuda/sm90/shared.cuh"
+
+namespace nibblas::gpu::sm90 {
+
+template <Config C>
+NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
+  typename Shared<C>::RingOfA::Cursor ring(shared.a);
+  ptx::prefetch_map(p.a);
+  ptx::wait_for_prior_grid();
+  for_each_tile<C>(p, [&](Work work) {
+    const int m = work.tile_m * C.tile_m, end = (work.first_step + work.steps) * kStepK;
+#pragma unroll 1
+    for (int k = work.first_step * kStepK; k < end; k += C.a_stage_k, ring.advance()) {
+      auto& stage = ring.acquire();
+      ring.commit(sizeof stage);
+#pragma unroll
+      for (int i = 0; i < C.a_stage_k / 64; ++i) {
+        if constexpr (C.paired) {
+          const int half = blockIdx.x % 2 * C.tile_m / 2;
+          ptx::load_box_for_pair(stage.boxes[i].bytes + half * 128, p.a, k + 64 * i, m + half,
+                                 ring.arrival());
+        } else {
+          ptx::load_box(stage.boxes[i].bytes, p.a, k + 64 * i, m, ring.arrival());
+        }
+      }
+    }
+  });
+  // The other block's consumers still signal this ring, so it must outlive their last release.
+  for (int i = 0; C.paired && i < C.a_stages; ++i, ring.advance()) ring.acquire();
+}
+
+// A last step may have one atom of scales. What the stage held before stands in for the other, and meets
+// zeros.
+NIBBLAS_DEVICE int scale_bytes_in(const Fp4View& b, int step) {
+  return step * kStepK + kAtomCols < b.cols ? kPanelStepBytes : kAtomBytes;
+}
+
+// Starts B on its way from DRAM while the prior kernel finishes.
+template <Config C>
+NIBBLAS_DEVICE void prefetch_b(const Params& p) {
+  const Work work = p.grid.at(blockIdx.x);
+  const int n = work.tile_n * C.tile_n, end = work.first_step + min(work.steps, p.prefetch_steps);
+#pragma unroll 1
+  for (int step = work.first_step; step < end; ++step) {
+    ptx::prefetch_box_to_l2(p.b, step * kRowBytes, n);
+    for (int panel = 0; panel < panels_of(C.tile_n); ++panel) {
+      ptx::prefetch_to_l2(scales_of(p.problem.b, n, panel, step), scale_bytes_in(p.problem.b, step));
+    }
+  }
+}
+
+template <Config C>
+NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared) {
+  typename Shared<C>::RingOfB::Cursor ring(shared.b);
+  ptx::prefetch_map(p.b);
+  if constexpr (!C.paired) prefetch_b<C>(p);
+  ptx::wait_for_prior_grid();
+  for_each_tile<C>(p, [&](Work work) {
+    const int n = work.tile_n * C.tile_n;
+#pragma unroll 1
+    for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
+      auto& stage = ring.acquire();
+      const int scale_bytes = scale_bytes_in(p.problem.b, step);
+      ring.commit(sizeof stage.codes + panels_of(C.tile_n) * scale_bytes);
+      ptx::load_box(stage.codes, p.b, step * kRowBytes, n, ring.arrival());
+      stage.load_scales(p.problem.b, n, step, scale_bytes, ring.arrival());
+    }
+  });
+}
+
+}  // namespace nibblas::gpu::sm90

@@ -1,0 +1,108 @@
+#include "dispatch/choose.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <limits>
+
+#include "core/fail.h"
+#include "dispatch/tuning.h"
+
+namespace nibblas::gpu {
+namespace {
+
+constexpr std::array kSplits{1, 2, 3, 4, 5, 6, 8, 12, 16};
+constexpr int kMaxSwizzle = 1024;
+
+bool takes(const Entry& entry, const Task& task) {
+  return task.a_is_fp4 ? entry.takes_fp4 : entry.takes_floats;
+}
+
+bool belongs(const Entry& entry, const Card& card, Backend backend) {
+  const Backend own = card.backend_of(entry);
+  return card.runs(own) && (backend == Backend::automatic ? own != Backend::sm120_model : own == backend);
+}
+
+int most_splits(const Entry& entry, const Task& task) {
+  return static_cast<int>(std::clamp<int64_t>(ceil_div(task.k, kStepK), 1, entry.max_splits));
+}
+
+void add_plans(std::vector<Plan>& plans, const Entry& entry, const Task& task, const Card& card) {
+  const int swizzle = best_swizzle(entry, task, card);
+  for (const int splits : kSplits) {
+    if (splits <= most_splits(entry, task)) plans.push_back({&entry, splits, swizzle, 8});
+  }
+}
+
+Plan cheapest(const std::vector<Plan>& plans, const Task& task, const Card& card) {
+  Plan best = plans.front();
+  double least = std::numeric_limits<double>::infinity();
+  for (const Plan& plan : plans) {
+    if (const double cost = estimated_us(plan, task, card); cost < least) least = cost, best = plan;
+  }
+  return best;
+}
+
+// The number in ",key=number", which is then removed from the front of `rest`.
+std::optional<int> take_setting(std::string_view& rest, std::string_view key, int most) {
+  if (!rest.starts_with(key)) return {};
+  int value = 0;
+  const auto [end, error] = std::from_chars(rest.data() + key.size(), rest.data() + rest.size(), value);
+  require(error == std::errc{} && value >= 0 + (key != ",prefetch=") && value <= most,
+          "options.config: ", key.substr(1), " takes a number from 1 to ", most, " with this config");
+  rest.remove_prefix(end - rest.data());
+  return value;
+}
+
+}  // namespace
+
+std::vector<Plan> plans_for(const Task& task, const Card& card, Backend backend) {
+  std::vector<Plan> plans;
+  for (const Entry& entry : catalog()) {
+    if (belongs(entry, card, backend) && takes(entry, task)) add_plans(plans, entry, task, card);
+  }
+  return plans;
+}
+
+Plan parse_plan(std::string_view config, const Task& task, const Card& card, Backend backend) {
+  const std::string_view name = config.substr(0, config.find(','));
+  const auto entry = std::ranges::find_if(
+      catalog(), [&](const Entry& e) { return e.name == name && belongs(e, card, backend); });
+  if (entry == catalog().end()) {
+    fail(ErrorKind::unavailable, "options.config '", name, "' is not a config of backend ",
+         nibblas::name(backend), " on ", card.device->name, "; `nibblas info` lists them");
+  }
+  require(takes(*entry, task), "options.config '", name, "' needs a to be ",
+          task.a_is_fp4 ? "bf16 or fp16" : "NVFP4");
+  std::vector<Plan> plans;
+  add_plans(plans, *entry, task, card);
+  Plan plan = cheapest(plans, task, card);
+  for (std::string_view rest = config.substr(name.size()); !rest.empty();) {
+    if (const auto splits = take_setting(rest, ",split=", entry->max_splits)) {
+      plan.splits = std::min(*splits, most_splits(*entry, task));
+    } else if (const auto swizzle = take_setting(rest, ",swizzle=", kMaxSwizzle)) {
+      plan.swizzle = *swizzle;
+    } else if (const auto prefetch = take_setting(rest, ",prefetch=", kMaxSwizzle)) {
+      plan.prefetch = *prefetch;
+    } else {
+      fail(ErrorKind::invalid_argument, "options.config '", config,
+           "' is not of the form name[,split=S][,swizzle=W]");
+    }
+  }
+  return plan;
+}
+
+Plan choose_plan(const Task& task, const Card& card, Backend backend, std::string_view config,
+                 const Tuning& tuning) {
+  if (!config.empty() && config != kTuned) return parse_plan(config, task, card, backend);
+  if (const auto tuned = tuning.find(task, backend)) return *tuned;
+  std::vector<Plan> plans = plans_for(task, card, backend);
+  std::erase_if(plans, [](const Plan& plan) { return plan.entry->is_rung; });
+  if (plans.empty() && backend == Backend::automatic) {
+    fail(ErrorKind::unavailable, "this build has no kernels for ", card.device->name);
+  }
+  require(!plans.empty(), "a must be NVFP4 for backend ", name(backend), ", which is W4A4 only");
+  return cheapest(plans, task, card);
+}
+
+}  // namespace nibblas::gpu

@@ -1,0 +1,24 @@
+// The model that picks a plan when no tuning file has one.
+#pragma once
+
+#include "cuda/catalog.h"
+
+namespace nibblas::gpu {
+
+// All that the choice of a plan depends on, besides the card.
+struct Task {
+  int64_t m = 0, n = 0, k = 0;
+  bool a_is_fp4 = false;
+
+  friend auto operator<=>(const Task&, const Task&) = default;
+};
+
+inline Task task_of(const Problem& p) { return {p.m, p.n, p.k, p.a_is_fp4}; }
+
+// The width of strip that keeps the most in L2.
+int best_swizzle(const Entry& entry, const Task& task, const Card& card);
+
+// Good for ranking plans. For any card but Hopper it is arithmetic, not measurement.
+double estimated_us(const Plan& plan, const Task& task, const Card& card);
+
+}  // namespace nibblas::gpu

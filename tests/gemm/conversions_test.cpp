@@ -1,0 +1,49 @@
+#include "verify/conversions.h"
+
+#include "backend_test.h"
+
+namespace nibblas::verify {
+namespace {
+
+using Conversions = BackendTest;
+INSTANTIATE_TEST_SUITE_P(On, Conversions, testing::Values(Backend::sm80), backend_label);
+
+TEST_P(Conversions, GiveTheHostsBytes) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    for (const float global_scale : {0.0F, 0x1p-8F, 0.00123F, 3.7F, 1e-30F, 1e30F, 0x1p-126F}) {
+      EXPECT_EQ(compare_conversions({.rows = 300, .cols = 2064, .dtype = dtype, .global_scale = global_scale},
+                                    device_),
+                "")
+          << global_scale;
+    }
+  }
+}
+
+TEST_P(Conversions, TakeAnyShapeStrideAndAddress) {
+  std::mt19937 random(3);
+  const auto draw = [&](int count) { return static_cast<int>(random() % count); };
+  for (uint32_t seed = 0; seed < 100; ++seed) {
+    const ConversionTrial trial{
+        draw(300), 16 * draw(80), static_cast<DType>(draw(3)), draw(3) * draw(9), draw(2) * draw(9), 0, seed};
+    EXPECT_EQ(compare_conversions(trial, device_), "") << seed;
+  }
+  EXPECT_EQ(compare_conversions({.rows = 248320, .cols = 16}, device_), "");
+  EXPECT_EQ(compare_conversions({.rows = 0, .cols = 64}, device_), "");
+}
+
+TEST_P(Conversions, AllZerosStayFinite) {
+  std::vector<float> values(4 * 32);
+  const Buffer x(device_, values.data(), 4 * values.size());
+  const Buffer global_scale(device_, 4), codes(device_, 4 * 16), scales(device_, 512);
+  const Multiplier measured{.address = global_scale.data<float>()};
+  measure_global_scale({x.data(), DType::f32, 4, 32}, global_scale.data<float>());
+  quantize({x.data(), DType::f32, 4, 32}, measured, {codes.data(), scales.data(), 4, 32});
+  dequantize({codes.data(), scales.data(), 4, 32, measured}, {x.data(), DType::f32, 4, 32});
+  x.download(values.data());
+  EXPECT_EQ(values, std::vector<float>(4 * 32));
+  global_scale.download(values.data());
+  EXPECT_EQ(values[0], 0x1p-126F);
+}
+
+}  // namespace
+}  // namespace nibblas::verify

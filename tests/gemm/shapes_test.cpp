@@ -1,0 +1,100 @@
+// Shapes, strides and epilogues.
+#include "backend_test.h"
+
+namespace nibblas::verify {
+namespace {
+
+using Shapes = BackendTest;
+INSTANTIATE_TEST_SUITE_P(On, Shapes, kAllBackends, backend_label);
+
+TEST_P(Shapes, WholeTiles) {
+  expect_right({.m = 256, .n = 256, .k = 1024});
+  expect_right({.m = 384, .n = 128, .k = 512, .d = DType::f32, .data = Data::wide});
+}
+
+TEST_P(Shapes, RaggedEdges) {
+  expect_right({.m = 70, .n = 136, .k = 336, .d = DType::f16});
+  expect_right({.m = 583, .n = 392, .k = 1312, .data = Data::wide});
+  expect_right({.m = 193, .n = 129, .k = 448, .d = DType::f32});
+}
+
+TEST_P(Shapes, ShardsThatFitNoTile) {
+  for (const auto& [n, k] : {std::pair{176, 4304}, {464, 3696}, {3696, 176}, {4304, 464}})
+    expect_right({.m = 3, .n = n, .k = k});
+}
+
+TEST_P(Shapes, KShorterThanTheRing) {
+  for (const int k : {16, 32, 64, 96, 128, 192, 256})
+    expect_right({.m = 17, .n = 136, .k = k, .data = k % 64 == 0 ? Data::exact : Data::wide});
+}
+
+TEST_P(Shapes, ManyTilesForEachBlock) {
+  if (device_ == kHost) return expect_right({.m = 700, .n = 900, .k = 160});
+  expect_right({.m = 4100, .n = 4360, .k = 288, .bias = true});
+  expect_right({.m = 2500, .n = 2568, .k = 128, .d = DType::f32});
+}
+
+TEST_P(Shapes, MoreRowsOfBThanAGridIsTall) { expect_right({.m = 2, .n = 248320, .k = 16}); }
+
+TEST_P(Shapes, NothingToDo) {
+  expect_right({.m = 0, .n = 64, .k = 64});
+  expect_right({.m = 64, .n = 0, .k = 64});
+  expect_right({.m = 9, .n = 40, .k = 0, .bias = true});
+}
+
+TEST_P(Shapes, EveryPartOfTheEpilogue) {
+  for (const DType d : {DType::f32, DType::bf16, DType::f16}) {
+    expect_right({.m = 200,
+                  .n = 264,
+                  .k = 384,
+                  .d = d,
+                  .col_scale = true,
+                  .bias = true,
+                  .multipliers_by_address = true});
+    expect_right({.m = 200,
+                  .n = 72,
+                  .k = 384,
+                  .d = d,
+                  .data = Data::wide,
+                  .row_scale = true,
+                  .col_scale = true,
+                  .bias = true});
+  }
+}
+
+TEST_P(Shapes, StridesAndAddresses) {
+  expect_right({.m = 40, .n = 72, .k = 256, .a_gap = 32, .b_gap = 16, .d_gap = 8});
+  expect_right({.m = 40, .n = 67, .k = 256, .d_gap = 5});  // Aligned rows that end inside a 16-byte chunk.
+  expect_right({.m = 40, .n = 72, .k = 256, .a_gap = 3, .b_gap = 5, .d_gap = 1});
+  expect_right({.m = 40, .n = 72, .k = 256, .a_shift = 1, .b_shift = 3, .scales_shift = 1, .d_shift = 1});
+}
+
+// NIBBLAS_CASES sets how many trials are drawn for each type of A.
+TEST_P(Shapes, DrawnAtRandom) {
+  const char* given = std::getenv("NIBBLAS_CASES");
+  const int count = given == nullptr ? 25 : std::stoi(given);
+  std::mt19937 random(7);
+  for (const TypeOfA a : types()) {
+    for (int i = 0; i < count && !HasFailure(); ++i) {
+      const Trial trial = random_trial(random, a, 300, 400, 1200);
+      Rig rig(trial, device_);
+      expect_right(rig, trial);
+    }
+  }
+}
+
+using Slabs = BackendTest;
+INSTANTIATE_TEST_SUITE_P(On, Slabs, kGpuBackends, backend_label);
+
+// K = 16400 gives rows that TMA cannot address, so both operands go through the workspace, a slab at a time.
+TEST_P(Slabs, OperandsLargerThanTheWorkspace) {
+  for (const Trial& trial : {Trial{.m = 3, .n = 9000, .k = 16400, .col_scale = true, .bias = true},
+                             Trial{.m = 37000, .n = 8, .k = 16400, .row_scale = true}}) {
+    Rig rig(trial, device_);
+    EXPECT_LT(workspace_size(rig.placed(), {.backend = GetParam()}), 512U << 20);
+    EXPECT_EQ(rig.run({.backend = GetParam()}), "") << describe(trial);
+  }
+}
+
+}  // namespace
+}  // namespace nibblas::verify

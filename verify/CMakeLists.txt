@@ -1,0 +1,2 @@
+add_library(nibblas_verify STATIC conversions.cpp trial.cpp variants.cpp)
+target_link_libraries(nibblas_verify PUBLIC nibblas_internal)

@@ -1,0 +1,38 @@
+#include "verify/variants.h"
+
+#include "cpu/cpu.h"
+#include "cuda/catalog.h"
+
+namespace nibblas::verify {
+
+std::vector<Variant> variants_on(int device) {
+  std::vector<Variant> variants;
+  if (device == kHost) {
+    for (const std::string_view config : cpu::configs())
+      variants.push_back({Backend::cpu, std::string(config)});
+    return variants;
+  }
+  const gpu::Card card = gpu::card_of(device);
+  for (const gpu::Entry& entry : gpu::catalog()) {
+    const Backend backend = card.backend_of(entry);
+    for (const int splits : {1, 3}) {
+      if (!card.runs(backend) || splits > entry.max_splits) continue;
+      variants.push_back({backend, entry.name + ",split=" + std::to_string(splits), entry.takes_fp4,
+                          entry.takes_floats, false});
+    }
+  }
+  return variants;
+}
+
+std::string run_variant(Rig& rig, const Variant& variant) {
+  std::string fault = rig.run(variant.options());
+  const Kernel ran = rig.kernel();
+  const std::string expected =
+      rig.host().m * rig.host().n == 0 ? "" : variant.config.substr(0, variant.config.find(','));
+  if (ran.backend != variant.backend || ran.config != expected) {
+    return std::string("another kernel ran: ").append(name(ran.backend)).append(" ").append(ran.config);
+  }
+  return fault;
+}
+
+}  // namespace nibblas::verify
