@@ -15,6 +15,18 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;$<$<BOOL:${NIBBLAS_WERROR}>:-Werror>>")
 
+# Most of the host code's build time goes on headers, so each target is one translation unit. A source with
+# options of its own stays apart. Names in a target's unnamed namespaces must therefore differ.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+# Lowers the optimisation of a target's host code, to shorten a release build.
+function(nibblas_optimise target level)
+  target_compile_options(${target} PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:${level}>)
+endfunction()
+
 include(cmake/Cuda.cmake)
 add_subdirectory(src)
 

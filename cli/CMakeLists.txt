@@ -16,5 +16,5 @@ add_executable(
 target_link_libraries(nibblas_cli PRIVATE nibblas_bench nibblas_checkpoint CLI11::CLI11 fmt::fmt-header-only
                                           nlohmann_json::nlohmann_json)
 set_target_properties(nibblas_cli PROPERTIES OUTPUT_NAME nibblas RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# No hot loop lives here, and optimising the header-only libraries fully would slow the build.
-target_compile_options(nibblas_cli PRIVATE $<$<CONFIG:Release>:-O1>)
+nibblas_optimise(nibblas_cli -O1)  # No hot loop lives here.
+set_source_files_properties(selftest.cpp tune.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -9,13 +9,13 @@
 namespace nibblas::cli {
 namespace {
 
-struct Arguments {
+struct DequantizeArguments {
   std::string input, output;
   DTypeFlag dtype;
   ConventionFlags conventions;
 };
 
-void run(const Arguments& arguments, Report& report) {
+void run(const DequantizeArguments& arguments, Report& report) {
   Progress progress("dequantizing");
   const DType dtype = arguments.dtype.value();
   const checkpoint::Checkpoint source(arguments.input, arguments.conventions.value());
@@ -31,7 +31,7 @@ void run(const Arguments& arguments, Report& report) {
 }  // namespace
 
 void add_dequantize(Program& program) {
-  static Arguments arguments;
+  static DequantizeArguments arguments;
   Command command = program.add("dequantize", "Turn each NVFP4 layer into a float <layer>.weight");
   command.required("IN", arguments.input, "A safetensors file or a checkpoint folder");
   command.required("-o,--output", arguments.output, "The file or folder to write");

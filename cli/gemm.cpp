@@ -25,7 +25,7 @@ using checkpoint::FloatMatrix;
 using checkpoint::Fp4Matrix;
 using checkpoint::quote;
 
-struct Arguments {
+struct GemmArguments {
   std::string a, b, output, backend = "auto", config;
   DTypeFlag out_dtype;
   ConventionFlags conventions;
@@ -137,8 +137,8 @@ bool check(const HostMatrix& a, const Fp4Matrix& b, const MutableMatrixView& d, 
   return passed;
 }
 
-void describe(const Arguments& arguments, const HostMatrix& a, const Fp4Matrix& b, const MutableMatrixView& d,
-              const Kernel& kernel, Report& report) {
+void report_result(const GemmArguments& arguments, const HostMatrix& a, const Fp4Matrix& b,
+                   const MutableMatrixView& d, const Kernel& kernel, Report& report) {
   const auto* floats = std::get_if<FloatMatrix>(&a);
   const std::string a_dtype = floats != nullptr ? name(floats->view().dtype) : "nvfp4";
   report.json.update({{"output", arguments.output},
@@ -155,7 +155,7 @@ void describe(const Arguments& arguments, const HostMatrix& a, const Fp4Matrix& 
                           kernel.config.empty() ? "none" : kernel.config));
 }
 
-void run(const Arguments& arguments, Report& report) {
+void run(const GemmArguments& arguments, Report& report) {
   const Options options{.backend = parse_backend(arguments.backend), .config = arguments.config};
   const int device = device_for(options.backend);
   const FileOperand a_file(arguments.a, arguments.conventions.value());
@@ -181,7 +181,7 @@ void run(const Arguments& arguments, Report& report) {
   const Fp4Matrix b = prepare_b(b_file);
   FloatMatrix result(dtype, m, n);
   const MutableMatrixView d{result.data(), dtype, m, n};
-  describe(arguments, a, b, d, multiply(a, b, d, device, options), report);
+  report_result(arguments, a, b, d, multiply(a, b, d, device, options), report);
   if (arguments.check && !check(a, b, d, report)) return;
 
   writer.append("d", result.bytes());
@@ -192,7 +192,7 @@ void run(const Arguments& arguments, Report& report) {
 }  // namespace
 
 void add_gemm(Program& program) {
-  static Arguments arguments;
+  static GemmArguments arguments;
   Command command = program.add("gemm", "Compute D = A x B^T, and write it as tensor d");
   command.required("A", arguments.a, "PATH[:NAME] of an [M, K] float matrix or NVFP4 layer");
   command.required("B", arguments.b, "PATH[:NAME] of an [N, K] NVFP4 layer, or a float matrix to quantize");

@@ -32,7 +32,7 @@ Json list_kernels(int device, Report& report) {
   return list;
 }
 
-void run(Report& report) {
+void describe_machine(Report& report) {
   report.json = {{"version", version()}, {"cuda_compiler", gpu::compiler_version()}};
   report.line(fmt::format("nibblas {}", version()));
   report.line("CUDA compiler: " + gpu::compiler_version());
@@ -58,7 +58,7 @@ void run(Report& report) {
 }  // namespace
 
 void add_info(Program& program) {
-  program.add("info", "Show the version, the devices and their kernels").run(run);
+  program.add("info", "Show the version, the devices and their kernels").run(describe_machine);
 }
 
 }  // namespace nibblas::cli

@@ -14,7 +14,7 @@ namespace {
 
 using namespace checkpoint;
 
-struct Arguments {
+struct InspectArguments {
   std::string path;
   ConventionFlags conventions;
 };
@@ -111,7 +111,7 @@ void list_findings(const Health& health, Report& report) {
     report.fail(fmt::format("layer {} {}", quote(error->layer), error->message));
 }
 
-void run(const Arguments& arguments, Report& report) {
+void run(const InspectArguments& arguments, Report& report) {
   Progress progress("inspecting");
   const Checkpoint source(arguments.path, arguments.conventions.value());
   const Health health = examine(source, progress.callback());
@@ -127,7 +127,7 @@ void run(const Arguments& arguments, Report& report) {
 }  // namespace
 
 void add_inspect(Program& program) {
-  static Arguments arguments;
+  static InspectArguments arguments;
   Command command = program.add("inspect", "Show a checkpoint's layers and scales, and what looks wrong");
   command.required("PATH", arguments.path, "A safetensors file or a checkpoint folder");
   arguments.conventions.add_to(command);

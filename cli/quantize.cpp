@@ -8,12 +8,12 @@
 namespace nibblas::cli {
 namespace {
 
-struct Arguments {
+struct QuantizeArguments {
   std::string input, output, dialect = "modelopt";
   std::vector<std::string> skip;
 };
 
-void run(const Arguments& arguments, Report& report) {
+void run(const QuantizeArguments& arguments, Report& report) {
   using namespace checkpoint;
   Progress progress("quantizing");
   const Dialect dialect = arguments.dialect == "modelopt" ? Dialect::modelopt : Dialect::compressed_tensors;
@@ -40,7 +40,7 @@ void run(const Arguments& arguments, Report& report) {
 }  // namespace
 
 void add_quantize(Program& program) {
-  static Arguments arguments;
+  static QuantizeArguments arguments;
   Command command =
       program.add("quantize", "Turn a file's float matrices, or a model's linear layers, into NVFP4");
   command.required("IN", arguments.input, "A safetensors file or a model folder");

@@ -28,9 +28,11 @@ else
   echo "== mypy skipped: there is no Python outside tests/"
 fi
 
-# Prints the findings, without a command line and a count of hidden warnings for each file.
+# Prints the findings, without a command line and a count of hidden warnings for each file. The .cxx files are
+# the unity build's. They may lie outside the checkout, where clang-tidy would not find its settings.
 clang_tidy() {
-  run-clang-tidy -quiet -p "$build" -j "$1" '\.cpp$' 2>&1 | grep -Ev '(^|m)[^ ]*clang-tidy[-0-9]* -|warnings? generated'
+  cp .clang-tidy "$build"
+  run-clang-tidy -quiet -p "$build" -j "$1" '\.(cpp|cxx)$' 2>&1 | grep -Ev '(^|m)[^ ]*clang-tidy[-0-9]* -|warnings? generated'
   return "${PIPESTATUS[0]}"
 }
 lint clang_tidy "$2"

@@ -4,6 +4,7 @@ add_library(nibblas STATIC
 add_library(nibblas::nibblas ALIAS nibblas)
 target_compile_definitions(nibblas PRIVATE NIBBLAS_VERSION="${PROJECT_VERSION}")
 target_include_directories(nibblas PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+nibblas_optimise(nibblas -O2)
 
 include(cpu/sources.cmake)
 include(cuda/sources.cmake)

@@ -1,5 +1,6 @@
 add_library(nibblas_bench_gpu STATIC)
 target_link_libraries(nibblas_bench_gpu PUBLIC nibblas_verify)
+nibblas_optimise(nibblas_bench_gpu -O1)
 if(NOT NIBBLAS_CUDA)
   target_sources(nibblas_bench_gpu PRIVATE absent.cpp)
   return()

@@ -21,3 +21,4 @@ add_library(
   text.cpp
   writer.cpp)
 target_link_libraries(nibblas_checkpoint PUBLIC nibblas_internal PRIVATE nlohmann_json::nlohmann_json)
+nibblas_optimise(nibblas_checkpoint -O2)

@@ -1,7 +1,5 @@
-add_compile_options(-O1)  # The kernels are in the library; this cuts the tests' build time.
-
 nibblas_test(cpu_test check_test.cpp gemm_test.cpp numbers_test.cpp quantize_test.cpp wide_path.cpp)
-set_source_files_properties(wide_path.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-Wno-psabi")
+set_source_files_properties(wide_path.cpp PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off;-Wno-psabi")
 
 nibblas_test(cpu_memory_test memory_test.cpp)  # On its own, because it replaces operator new.
 
