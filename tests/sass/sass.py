@@ -42,7 +42,9 @@ class Kernel:
 
 
 def read_kernels(binary, arch):
-    dump = subprocess.run(["cuobjdump", "-sass", "-arch", arch, binary], capture_output=True, text=True, check=True)
+    dump = subprocess.run(
+        ["cuobjdump", "-sass", "-arch", arch, binary], capture_output=True, text=True, check=True
+    )
     kernels = []
     for text in dump.stdout.split("Function : ")[1:]:
         code = [Instruction(int(at, 16), opcode, rest) for at, opcode, rest in INSTRUCTION.findall(text)]
