@@ -1,7 +1,11 @@
 nibblas_test(cpu_test check_test.cpp gemm_test.cpp numbers_test.cpp quantize_test.cpp wide_path.cpp)
-set_source_files_properties(wide_path.cpp PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off;-Wno-psabi")
+set_source_files_properties(wide_path.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-Wno-psabi")
 
 nibblas_test(cpu_memory_test memory_test.cpp)  # On its own, because it replaces operator new.
+
+# Their oracles are hot loops.
+nibblas_optimise(cpu_test -O1)
+nibblas_optimise(cpu_memory_test -O1)
 
 add_test(NAME cpu_paths_share_no_code
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:nibblas>" -P

@@ -1,0 +1,153 @@
+#include "dispatch/choose.h"
+
+#include "cuda/sm120/config.h"
+#include "tests/checkpoint/scratch.h"
+#include "tests/plan/cards.h"
+
+namespace nibblas::gpu {
+namespace {
+
+using checkpoint::fails_with;
+
+std::vector<Task> assorted_tasks() {
+  std::vector<Task> tasks;
+  for (const bool a_is_fp4 : {false, true}) {
+    for (const int64_t m : {0, 1, 17, 128, 1000, 8192}) {
+      for (const auto& [n, k] : {std::pair{0, 0}, {1, 16}, {136, 2080}, {4096, 4096}, {57344, 8192}})
+        tasks.push_back({m, n, k, a_is_fp4});
+    }
+  }
+  return tasks;
+}
+
+// The tasks of one kind that some SM120 card does not give to `backend`, or gives to a rung of the ladder.
+std::string sm120_strays(Backend backend, bool (*is_of_kind)(const Task&)) {
+  std::ostringstream strays;
+  for (const Task& task : assorted_tasks()) {
+    for (const Card& card : kSm120Cards) {
+      const Plan plan = pick(task, card);
+      if (!is_of_kind(task) || (plan.entry->backend == backend && !plan.entry->is_rung)) continue;
+      strays << card.device->name << ' ' << task << ": " << plan << '\n';
+      break;
+    }
+  }
+  return strays.str();
+}
+
+bool is_large(const Task& task) { return task.m >= 128 && task.n >= 4096; }
+
+TEST(Choose, Sm120CardsRunW4a16Portably) {
+  EXPECT_EQ(sm120_strays(Backend::sm80, [](const Task& t) { return !t.a_is_fp4; }), "");
+}
+
+TEST(Choose, Sm120CardsRunLargeW4a4Natively) {
+  EXPECT_EQ(sm120_strays(Backend::sm120, [](const Task& t) { return t.a_is_fp4 && is_large(t); }), "");
+}
+
+TEST(Choose, Sm120CardsRunSmallW4a4Natively) {
+  EXPECT_EQ(sm120_strays(Backend::sm120, [](const Task& t) { return t.a_is_fp4 && !is_large(t); }), "");
+}
+
+TEST(Choose, CardsOnPortableCodeGetOnlyThePortableKernel) {
+  for (const Device* device : {&kA100Device, &kB200Device, &kH100Device, &kPro6000Device}) {
+    const Card card{device, 80};
+    for (const Task& task : assorted_tasks()) {
+      EXPECT_EQ(pick(task, card).entry->backend, Backend::sm80) << device->name << ' ' << task;
+      for (const Plan& plan : plans_for(task, card, Backend::automatic))
+        ASSERT_EQ(plan.entry->backend, Backend::sm80) << device->name << ' ' << plan;
+    }
+  }
+}
+
+TEST(Choose, HopperNeverPicksTheModel) {
+  for (const Task& task : assorted_tasks())
+    EXPECT_NE(pick(task, kH100).entry->backend, Backend::sm120) << task;
+}
+
+TEST(Choose, The192RowTileWinsOnlyWhereItMakesOneWave) {
+  EXPECT_EQ(pick(cube(2048), kPro6000).entry->name, "192x128");
+  EXPECT_NE(pick(cube(2048), k5090).entry->name, "192x128");
+}
+
+TEST(Choose, LargeProblemsTakeTheLargestTileUnsplit) {
+  for (const Card& card : kSm120Cards) {
+    for (const int side : {8192, 16384, 32768}) {
+      const Plan plan = pick(cube(side), card);
+      EXPECT_TRUE(plan.entry->name == "256x128" && plan.splits == 1)
+          << card.device->name << ' ' << side << ": " << plan;
+    }
+  }
+}
+
+TEST(Choose, AShortProblemOccupiesMostOfTheCard) {
+  const Task task{128, 4096, 4096, true};
+  const Plan plan = pick(task, kPro6000);
+  EXPECT_GT(grid_of(plan, task).size(), 188 / 2) << plan;
+  EXPECT_LE(plan.entry->tile_m, task.m) << plan;
+}
+
+TEST(Choose, OperandsThatOutgrowL2AreSwizzled) {
+  for (const Card& card : kSm120Cards) {
+    for (const int64_t side : {8192, 16384, 32768}) {
+      if (2 * side * side * 9 / 16 <= card.device->l2_bytes) continue;
+      EXPECT_GT(pick(cube(side), card).swizzle, 1) << card.device->name << ' ' << side;
+    }
+  }
+}
+
+TEST(Choose, EveryPlanIsSpelledByItsString) {
+  for (const Card& card : {kPro6000, kH100, kA100}) {
+    for (const Task& task : {Task{300, 4096, 4096, false}, Task{300, 4096, 4096, true}}) {
+      for (const Plan& plan : plans_for(task, card, Backend::automatic)) {
+        EXPECT_EQ(parse_plan(to_string(plan), task, card, plan.entry->backend), plan) << card.device->name;
+        EXPECT_EQ(pick(task, card, to_string(plan)), plan) << card.device->name;
+      }
+    }
+  }
+}
+
+TEST(Choose, SettingsOverrideTheModel) {
+  for (const char* config : {"128x64,split=3,swizzle=5", "128x64,swizzle=5,split=3"}) {
+    const Plan plan = pick(cube(4096), kPro6000, config);
+    EXPECT_TRUE(plan.entry->name == "128x64" && plan.splits == 3 && plan.swizzle == 5) << plan;
+  }
+  EXPECT_EQ(pick({64, 64, 144, true}, kPro6000, "128x64,split=16").splits, 2) << "no slice may be empty";
+}
+
+TEST(Choose, BadConfigsFailWithTheCause) {
+  for (const auto& bad : {std::pair{"nonesuch", "is not a config"},
+                          {",split=2", "is not a config"},
+                          {"128x64,", "is not of the form"},
+                          {"128x64,stages=2", "is not of the form"},
+                          {"128x64,split=2x", "is not of the form"},
+                          {"128x64,split=", "from 1 to 16"},
+                          {"128x64,split=0", "from 1 to 16"},
+                          {"128x64,split=17", "from 1 to 16"},
+                          {"baseline,split=2", "from 1 to 1 "},
+                          {"128x64,swizzle=-1", "from 1 to 1024"},
+                          {"128x64,swizzle=99999999999", "from 1 to 1024"}}) {
+    EXPECT_TRUE(fails_with(bad.second, [&] { pick(cube(4096), kPro6000, bad.first); })) << bad.first;
+  }
+  const Task floats{64, 64, 64, false};
+  EXPECT_TRUE(fails_with("needs a to be NVFP4", [&] { pick(floats, kPro6000, "baseline"); }));
+  EXPECT_TRUE(fails_with("W4A4 only", [&] { choose_plan(floats, kPro6000, Backend::sm120, {}, {}); }));
+  EXPECT_TRUE(fails_with("is not a config", [&] { pick(cube(64), kA100, "baseline"); }));
+  EXPECT_TRUE(fails_with("no kernels", [&] { pick(cube(64), {&kA100Device, 0}); }));
+}
+
+TEST(Choose, TheLaddersNamesAreStableAndResolve) {
+  const std::vector<std::string_view> promised{
+      "baseline", "swizzle",        "pipelined-store", "store-warp", "conflict-free",   "tile-192",
+      "tuned",    "launch-control", "tile-256",        "split-k",    "dependent-launch"};
+  EXPECT_EQ(ladder(), promised);
+  for (const Card& card : kSm120Cards) {
+    for (const std::string_view rung : ladder()) {
+      const Entry& entry = *choose_plan(cube(4096), card, Backend::sm120, rung, {}).entry;
+      EXPECT_EQ(entry.name, rung == kTuned ? pick(cube(4096), card).entry->name : rung);
+      EXPECT_EQ(sm120::kCompiled.at(entry.kernel).tile_m, entry.tile_m);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nibblas::gpu
