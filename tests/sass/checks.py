@@ -1,6 +1,7 @@
 """What the machine code must show. Each check is true of a kernel that passes."""
 
 PROXY_FENCE = "FENCE.VIEW.ASYNC"
+WGMMA = ("HGMMA", "QGMMA")  # On 16-bit and 8-bit floats.
 
 # By the OMMAs in a step: 64 for a 64x64 warp tile, 32 for a 32x64 one.
 MOST_INSTRUCTIONS_PER_OMMA = {64: 2.8, 32: 3.4}
@@ -11,7 +12,7 @@ def uses_block_scaled_mma(kernel):
 
 
 def uses_wgmma(kernel):
-    return kernel.count("HGMMA") > 0
+    return kernel.count(WGMMA) > 0
 
 
 def has_no_spill(kernel):
@@ -63,5 +64,5 @@ def has_a_lean_loop(kernel):
 
 def keeps_wgmma_in_flight(kernel):
     """Where ptxas serialises wgmma, it waits for all of them after each one."""
-    waits = [i for i in kernel.steady_loop("HGMMA").code if i.opcode.startswith("WARPGROUP.DEPBAR")]
+    waits = [i for i in kernel.steady_loop(WGMMA).code if i.opcode.startswith("WARPGROUP.DEPBAR")]
     return not any(wait.operands.split()[-1] == "0x0" for wait in waits)

@@ -84,7 +84,7 @@ RULES = [
         [drop(checks.PROXY_FENCE), drop("SYNCS.ARRIVE"), fence_before_the_loads],
     ),
     ("sm120", checks.has_a_lean_loop, [pad_each_mma]),
-    ("sm90", checks.uses_wgmma, [turn("HGMMA", "HMMA")]),
+    ("sm90", checks.uses_wgmma, [turn(checks.WGMMA, "HMMA")]),
     ("sm90", checks.has_no_spill, SPILLS),
     ("sm90", checks.moves_registers, DROPPED_SETMAXNREG),
     ("sm90", checks.keeps_wgmma_in_flight, [turn("WARPGROUP.DEPBAR", "WARPGROUP.DEPBAR.LE", " gsb0, 0x0 ")]),
