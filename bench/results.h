@@ -11,7 +11,7 @@ struct Shape {
   std::int64_t m = 0, n = 0, k = 0;
 };
 
-enum class Mode { w4a4, w4a16 };
+enum class Mode { w4a4, w4a16, w4a4_fp8 };
 
 struct Timing {
   std::string name;        // "nibblas", or the peer's.

@@ -13,7 +13,9 @@ struct Case {
   Mode mode;
 };
 
-inline std::string name(Mode mode) { return mode == Mode::w4a4 ? "w4a4" : "w4a16"; }
+inline std::string name(Mode mode) {
+  return mode == Mode::w4a4 ? "w4a4" : mode == Mode::w4a16 ? "w4a16" : "w4a4-fp8";
+}
 
 // "MxNxK", or one number for a cube. Throws if it is neither.
 Shape parse_shape(const std::string& text);

@@ -29,7 +29,7 @@ struct GemmArguments {
   std::string a, b, output, backend = "auto", config;
   DTypeFlag out_dtype;
   ConventionFlags conventions;
-  bool quantize_a = false, check = false;
+  bool quantize_a = false, check = false, allow_fp8 = false;
 };
 
 // Copies of host data on the device that does the work, which may be the host itself.
@@ -148,15 +148,21 @@ void report_result(const GemmArguments& arguments, const HostMatrix& a, const Fp
                       {"a_dtype", a_dtype},
                       {"out_dtype", name(d.dtype)},
                       {"backend", name(kernel.backend)},
-                      {"config", kernel.config}});
+                      {"config", kernel.config},
+                      {"exact", kernel.exact}});
   report.line(fmt::format("d {} [{}, {}] = A {} [{}, {}] x B nvfp4 [{}, {}]^T", name(d.dtype), d.rows, d.cols,
                           a_dtype, d.rows, b.cols, b.rows, b.cols));
   report.line(fmt::format("backend {}, config {}", name(kernel.backend),
                           kernel.config.empty() ? "none" : kernel.config));
+  if (!kernel.exact) report.note("the operands were re-rounded to FP8, so D is not exact");
 }
 
 void run(const GemmArguments& arguments, Report& report) {
-  const Options options{.backend = parse_backend(arguments.backend), .config = arguments.config};
+  const Options options{.backend = parse_backend(arguments.backend),
+                        .config = arguments.config,
+                        .allow_fp8 = arguments.allow_fp8};
+  require(!arguments.check || !arguments.allow_fp8,
+          "--check holds D to the exact bound, so it cannot go with --allow-fp8");
   const int device = device_for(options.backend);
   const FileOperand a_file(arguments.a, arguments.conventions.value());
   const FileOperand b_file(arguments.b, arguments.conventions.value());
@@ -201,6 +207,7 @@ void add_gemm(Program& program) {
   command.option("--backend", arguments.backend, "A back end that `nibblas info` lists");
   command.option("--config", arguments.config, "A config that `nibblas info` lists; else chosen by shape");
   command.flag("--quantize-a", arguments.quantize_a, "Quantize a float A to NVFP4 first");
+  command.flag("--allow-fp8", arguments.allow_fp8, "Let W4A4 on Hopper re-round to FP8: faster, not exact");
   command.flag("--check", arguments.check, "Compare every element with a float64 reference");
   arguments.conventions.add_to(command);
   command.run([](Report& report) { run(arguments, report); });

@@ -42,8 +42,8 @@ struct Result {
   std::string fault;
 };
 
-std::vector<Result> test_device(int device) {
-  const std::vector<verify::Variant> variants = verify::variants_on(device);
+std::vector<Result> test_device(int device, bool exact) {
+  const std::vector<verify::Variant> variants = verify::variants_on(device, exact);
   std::vector<Result> results;
   results.reserve(variants.size() + 1);
   for (const verify::Variant& variant : variants) results.push_back({variant.label(), 0, {}});
@@ -58,7 +58,8 @@ std::vector<Result> test_device(int device) {
     if (!result.fault.empty()) result.fault += context;
   };
   for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16, TypeOfA::f16}) {
-    for (const Trial& trial : trials_for(a, device)) {
+    for (Trial trial : trials_for(a, device)) {
+      if (!exact) trial.data = Data::exact_in_fp8;
       std::optional<verify::Rig> rig;
       for (size_t i = 0; i < variants.size(); ++i) {
         if (!variants[i].takes(a)) continue;
@@ -67,7 +68,7 @@ std::vector<Result> test_device(int device) {
       }
     }
   }
-  if (device == kHost || variants.empty()) return results;
+  if (device == kHost || !exact || variants.empty()) return results;
   Result& conversions = results.emplace_back(Result{"quantize, dequantize, swizzle", 0, {}});
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
     attempt(conversions, "",
@@ -76,7 +77,7 @@ std::vector<Result> test_device(int device) {
   return results;
 }
 
-void run(Report& report) {
+void run_selftest(Report& report) {
   const auto start = std::chrono::steady_clock::now();
   const Progress progress("testing");
   report.json = {{"version", version()},
@@ -96,7 +97,9 @@ void run(Report& report) {
                                                card->capability / 10, card->capability % 10, card->sms);
     std::vector<Report::Row> rows;
     Json kernels = Json::array();
-    for (const auto& [label, runs, fault] : test_device(device)) {
+    std::vector<Result> results = test_device(device, true);
+    for (const Result& result : test_device(device, false)) results.push_back(result);
+    for (const auto& [label, runs, fault] : results) {
       ++(fault.empty() ? passed : failed);
       rows.push_back({label, fault.empty() ? "ok, " + counted(runs, "trial") : "FAILED: " + fault});
       kernels.push_back(
@@ -117,7 +120,8 @@ void run(Report& report) {
 }  // namespace
 
 void add_selftest(Program& program) {
-  program.add("selftest", "Check every kernel that runs on this machine against the reference").run(run);
+  program.add("selftest", "Check every kernel that runs on this machine against the reference")
+      .run(run_selftest);
 }
 
 }  // namespace nibblas::cli

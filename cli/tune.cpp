@@ -12,14 +12,16 @@
 namespace nibblas::cli {
 namespace {
 
-struct Arguments {
+struct TuneArguments {
   CaseFlags cases;
   std::string backend = "auto", output;
 };
 
-Json json_of(const bench::TunedPlan& timed) { return {{"config", to_string(timed.plan)}, {"us", timed.us}}; }
+Json json_of_plan(const bench::TunedPlan& timed) {
+  return {{"config", to_string(timed.plan)}, {"us", timed.us}};
+}
 
-void run(const Arguments& args, Report& report) {
+void run_tune(const TuneArguments& args, Report& report) {
   const Backend backend = parse_backend(args.backend);
   std::vector<bench::Case> cases = args.cases.cases("quick");
   if (backend == Backend::sm120 || backend == Backend::sm120_model)
@@ -38,9 +40,7 @@ void run(const Arguments& args, Report& report) {
   for (const auto& [shape, mode] : cases) {
     progress.show(static_cast<double>(rows.size() - 1) / static_cast<double>(cases.size()));
     const auto [best, built_in, tried] = bench::tune(shape, mode, {.device = device, .backend = backend});
-    gpu::store_tuning(
-        file, {card, std::string(version()), backend, {shape.m, shape.n, shape.k, mode == bench::Mode::w4a4}},
-        best.plan);
+    gpu::store_tuning(file, {card, std::string(version()), backend, task_of(shape, mode)}, best.plan);
     rows.push_back({to_string(shape), name(mode), std::to_string(tried.size()), to_string(best.plan),
                     fmt::format("{:.2f}", best.us), to_string(built_in.plan),
                     fmt::format("{:.2f}", built_in.us)});
@@ -48,9 +48,9 @@ void run(const Arguments& args, Report& report) {
                                                           {"n", shape.n},
                                                           {"k", shape.k},
                                                           {"mode", name(mode)},
-                                                          {"best", json_of(best)},
-                                                          {"built_in", json_of(built_in)}});
-    for (const bench::TunedPlan& timed : tried) entry["tried"].push_back(json_of(timed));
+                                                          {"best", json_of_plan(best)},
+                                                          {"built_in", json_of_plan(built_in)}});
+    for (const bench::TunedPlan& timed : tried) entry["tried"].push_back(json_of_plan(timed));
   }
   report.line(card + (backend == Backend::sm120_model
                           ? ", running a MODEL of SM120: these are not SM120's speeds"
@@ -62,13 +62,13 @@ void run(const Arguments& args, Report& report) {
 }  // namespace
 
 void add_tune(Program& program) {
-  const auto args = std::make_shared<Arguments>();
+  const auto args = std::make_shared<TuneArguments>();
   Command command = program.add("tune", "Search for the fastest config of each shape, and store the winners");
   args->cases.add_to(command);
   command.option("--backend", args->backend, "The back end that later calls will ask for");
   command.option("-o,--output", args->output,
                  "The tuning file to add to, in place of the one that calls read");
-  command.run([args](Report& report) { run(*args, report); });
+  command.run([args](Report& report) { run_tune(*args, report); });
 }
 
 }  // namespace nibblas::cli

@@ -26,6 +26,11 @@ int64_t span_of(int64_t rows, int64_t stride, int64_t row_length) {
   return rows == 0 ? 0 : (rows - 1) * stride + row_length;
 }
 
+// Each code becomes 0, 1.5, 3 or 6, and keeps its sign.
+uint64_t multiples_of_three(uint64_t codes) {
+  return (codes & 0xEEEEEEEEEEEEEEEE) | ((codes >> 1 | codes >> 2) & 0x1111111111111111);
+}
+
 bool is_poison(const uint8_t* first, const uint8_t* last) {
   return std::all_of(first, last, [](uint8_t byte) { return byte == kPoison; });
 }
@@ -44,7 +49,7 @@ std::string describe(const Trial& t) {
   return text(t.m, "x", t.n, "x", t.k, ", A ",
               std::array{"fp4", "bf16", "f16", "f32"}.at(static_cast<int>(t.a)), ", D ",
               std::array{"f32", "bf16", "f16"}.at(static_cast<int>(t.d)),
-              t.data == Data::exact ? ", exact" : ", wide", t.row_scale ? ", row_scale" : "",
+              t.data == Data::wide ? ", wide" : ", exact", t.row_scale ? ", row_scale" : "",
               t.col_scale ? ", col_scale" : "", t.bias ? ", bias" : "", ", gaps ", t.a_gap, "/", t.b_gap, "/",
               t.d_gap, ", shifts ", t.a_shift, "/", t.b_shift, "/", t.scales_shift, "/", t.d_shift, ", seed ",
               t.seed);
@@ -123,14 +128,16 @@ void Rig::make_fp4(Fp4View& host, Fp4View& placed, int64_t rows, int gap, int sh
   std::fill_n(scales, swizzled_scales_size(rows, k), trial_.scale_padding);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t block = 0; block < k / kBlock; ++block) {
-      const uint64_t bits = random_() << 32 | random_();
+      uint64_t bits = random_() << 32 | random_();
+      if (trial_.data == Data::exact_in_fp8) bits = multiples_of_three(bits);
       std::memcpy(codes + row * host.stride + 8 * block, &bits, sizeof bits);
       const auto draw = random_();
       scales[swizzled_offset(row, block, k)] =
-          trial_.data == Data::exact ? kNarrowScales.at(draw % 5) : draw % kNanScale;
+          trial_.data != Data::wide ? kNarrowScales.at(trial_.data == Data::exact ? draw % 5 : draw % 3 * 2)
+                                    : draw % kNanScale;
     }
   }
-  make_multiplier(host.global_scale, placed.global_scale, trial_.data == Data::exact ? 0.5F : 0x1p-9F);
+  make_multiplier(host.global_scale, placed.global_scale, trial_.data != Data::wide ? 0.5F : 0x1p-9F);
 }
 
 void Rig::make_floats(MatrixView& host, MatrixView& placed) {
@@ -145,7 +152,7 @@ void Rig::make_floats(MatrixView& host, MatrixView& placed) {
     for (int64_t col = 0; col < host.cols; ++col) {
       const int draw = static_cast<int>(random_() % 17) - 8;
       store_float(data, dtype, row * host.stride + col,
-                  trial_.data == Data::exact ? static_cast<float>(draw) : std::ldexp(normal(random_), draw));
+                  trial_.data != Data::wide ? static_cast<float>(draw) : std::ldexp(normal(random_), draw));
     }
   }
 }
@@ -157,14 +164,14 @@ void Rig::make_vector(VectorView& host, VectorView& placed, int64_t size, bool i
   for (int64_t i = 0; i < size; ++i) {
     const int draw = static_cast<int>(random_() % 5) - 2;
     const float exact = is_factor ? std::ldexp(1.0F, draw) : static_cast<float>(draw);
-    store_float(data, host.dtype, i, trial_.data == Data::exact ? exact : normal(random_));
+    store_float(data, host.dtype, i, trial_.data != Data::wide ? exact : normal(random_));
   }
 }
 
 void Rig::make_multiplier(Multiplier& host, Multiplier& placed, float scale) {
   const float value =
-      scale * (trial_.data == Data::exact ? static_cast<float>(1 + random_() % 2)
-                                          : std::uniform_real_distribution<float>(0.3F, 3)(random_));
+      scale * (trial_.data != Data::wide ? static_cast<float>(1 + random_() % 2)
+                                         : std::uniform_real_distribution<float>(0.3F, 3)(random_));
   if (trial_.multipliers_by_address) {
     *add_array(host.address, placed.address, sizeof value, 0) = value;
   } else {

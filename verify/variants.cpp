@@ -5,9 +5,10 @@
 
 namespace nibblas::verify {
 
-std::vector<Variant> variants_on(int device) {
+std::vector<Variant> variants_on(int device, bool exact) {
   std::vector<Variant> variants;
   if (device == kHost) {
+    if (!exact) return variants;
     for (const std::string_view config : cpu::configs())
       variants.push_back({Backend::cpu, std::string(config)});
     return variants;
@@ -16,9 +17,9 @@ std::vector<Variant> variants_on(int device) {
   for (const gpu::Entry& entry : gpu::catalog()) {
     const Backend backend = card.backend_of(entry);
     for (const int splits : {1, 3}) {
-      if (!card.runs(backend) || splits > entry.max_splits) continue;
+      if (!card.runs(backend) || splits > entry.max_splits || entry.in_fp8 == exact) continue;
       variants.push_back({backend, entry.name + ",split=" + std::to_string(splits), entry.takes_fp4,
-                          entry.takes_floats, false});
+                          entry.takes_floats, false, exact});
     }
   }
   return variants;
@@ -29,7 +30,8 @@ std::string run_variant(Rig& rig, const Variant& variant) {
   const Kernel ran = rig.kernel();
   const std::string expected =
       rig.host().m * rig.host().n == 0 ? "" : variant.config.substr(0, variant.config.find(','));
-  if (ran.backend != variant.backend || ran.config != expected) {
+  if (ran.backend != variant.backend || ran.config != expected ||
+      (!expected.empty() && ran.exact != variant.exact)) {
     return std::string("another kernel ran: ").append(name(ran.backend)).append(" ").append(ran.config);
   }
   return fault;

@@ -12,16 +12,20 @@ struct Variant {
   Backend backend;
   std::string config;  // As Options takes it.
   bool takes_fp4 = true, takes_16_bit = true, takes_f32 = true;
+  bool exact = true;
 
   [[nodiscard]] bool takes(TypeOfA a) const {
     return a == TypeOfA::fp4 ? takes_fp4 : a == TypeOfA::f32 ? takes_f32 : takes_16_bit;
   }
-  [[nodiscard]] Options options() const { return {.backend = backend, .config = config}; }
+  [[nodiscard]] Options options() const {
+    return {.backend = backend, .config = config, .allow_fp8 = !exact};
+  }
   [[nodiscard]] std::string label() const { return std::string(name(backend)) + " " + config; }
 };
 
 // Each config of each back end, with K whole and, where it can be, split. The reference is left out.
-std::vector<Variant> variants_on(int device);
+// The kernels that re-round to FP8 are listed apart, since they are right only on Data::exact_in_fp8.
+std::vector<Variant> variants_on(int device, bool exact = true);
 
 // Rig::run, which must also have run the very kernel that the variant names.
 std::string run_variant(Rig& rig, const Variant& variant);

@@ -123,14 +123,14 @@ void compute_expected(const Problem& problem, int64_t row_step, Expected* expect
   gpu::check(cudaGetLastError(), "launch the reference");
 }
 
-void count_wrong(const MutableMatrixView& d, int64_t row_step, const Expected* expected, uint32_t* wrong,
-                 gpu::Queue queue) {
+void count_wrong(const MutableMatrixView& d, int64_t row_step, double slack, const Expected* expected,
+                 uint32_t* wrong, gpu::Queue queue) {
   for_each_index(ceil_div(d.rows, row_step) * d.cols, queue, [=] __device__(int64_t i) {
     const auto [value, bound] = expected[i];
     const int digits = d.dtype == DType::f32 ? 23 : d.dtype == DType::f16 ? 10 : 7;
     const double ulp = scalbn(1.0, max(ilogb(value), d.dtype == DType::f16 ? -14 : -126) - digits);
     if (!(fabs(load_float(d.data, d.dtype, i / d.cols * row_step * d.stride + i % d.cols) - value) <=
-          bound + ulp))
+          slack * bound + ulp))
       atomicAdd(wrong, 1);
   });
 }

@@ -19,9 +19,9 @@ struct Expected {
 // the kernels' side, and they use neither.
 void compute_expected(const Problem& problem, int64_t row_step, Expected* expected, gpu::Queue queue);
 
-// Adds the number of elements outside their bound to `*wrong`. NaN is outside.
-void count_wrong(const MutableMatrixView& d, int64_t row_step, const Expected* expected, uint32_t* wrong,
-                 gpu::Queue queue);
+// Adds the number of elements outside `slack` times their bound to `*wrong`. NaN is outside.
+void count_wrong(const MutableMatrixView& d, int64_t row_step, double slack, const Expected* expected,
+                 uint32_t* wrong, gpu::Queue queue);
 
 // Reads every byte once, which is all that a decode kernel has to do.
 struct ReadShape {

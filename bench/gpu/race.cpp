@@ -84,8 +84,7 @@ Contender ours(Workload& work, const std::string& name, Backend backend, const s
                int device) {
   const gpu::Card card = gpu::card_of(device);
   Contender contender = work.nibblas(name, backend, config);
-  const gpu::Plan plan =
-      gpu::choose_plan(gpu::task_of(work.problem(0)), card, backend, config, gpu::default_tuning(card));
+  const gpu::Plan plan = gpu::choose_plan(work.task(), card, backend, config, gpu::default_tuning(card));
   contender.timing.detail = std::string(nibblas::name(card.backend_of(*plan.entry))) + " " + to_string(plan);
   return contender;
 }
@@ -99,8 +98,8 @@ Race race_on_gpu(Shape shape, Mode mode, const GpuSettings& settings) {
       ours(work, "nibblas", settings.backend, settings.config, settings.device)};
   const bool memory_bound = shape.m <= kMostMemoryBoundRows;
   contenders.push_back(cublas_bf16(work, timer, false));
-  if (mode == Mode::w4a4 && !memory_bound) contenders.push_back(cublas_bf16(work, timer, true));
-  if (mode == Mode::w4a4 && gpu::devices()[settings.device].capability >= 100)
+  if (mode != Mode::w4a16 && !memory_bound) contenders.push_back(cublas_bf16(work, timer, true));
+  if (mode != Mode::w4a16 && gpu::devices()[settings.device].capability >= 100)
     contenders.push_back(cublas_nvfp4(work, timer));
   if (memory_bound) contenders.push_back(streaming_read(work, timer));
   return {shape, mode, timer.time(contenders, settings.article ? kArticle : kFull), work.row_step()};

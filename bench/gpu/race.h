@@ -2,9 +2,13 @@
 #pragma once
 
 #include "bench/results.h"
-#include "cuda/catalog.h"
+#include "dispatch/cost.h"
 
 namespace nibblas::bench {
+
+inline gpu::Task task_of(Shape shape, Mode mode) {
+  return {shape.m, shape.n, shape.k, mode != Mode::w4a16, mode == Mode::w4a4_fp8};
+}
 
 struct GpuSettings {
   int device = 0;

@@ -35,7 +35,7 @@ std::vector<gpu::Plan> leaders_of(std::vector<TunedPlan>& tried) {
 
 TuneResult tune(Shape shape, Mode mode, const GpuSettings& settings) {
   const gpu::Card card = gpu::card_of(settings.device);
-  const gpu::Task task{shape.m, shape.n, shape.k, mode == Mode::w4a4};
+  const gpu::Task task = task_of(shape, mode);
   const gpu::Plan built_in = gpu::choose_plan(task, card, settings.backend, {}, {});
   Timer timer(settings.device);
   Workload work(shape, mode, settings, timer);
@@ -53,8 +53,6 @@ TuneResult tune(Shape shape, Mode mode, const GpuSettings& settings) {
       if (grid.tiles_m > 1 && swizzle < 2 * grid.tiles_n && swizzle != leader.swizzle)
         plans.emplace_back(leader).swizzle = swizzle;
     }
-    if (shape.m <= 128)
-      for (const int prefetch : {0, 2, 4, 16, 32, 64}) plans.emplace_back(leader).prefetch = prefetch;
   }
   for (const TunedPlan& timed : time_plans(plans, settings.backend, work, timer, kBrief))
     result.tried.push_back(timed);

@@ -27,10 +27,11 @@ void Copies::repeat_first(cudaStream_t stream) const {
   }
 }
 
-Workload::Workload(Shape shape, Mode mode, const GpuSettings& settings, Timer& timer) : timer_(timer) {
+Workload::Workload(Shape shape, Mode mode, const GpuSettings& settings, Timer& timer)
+    : timer_(timer), task_(task_of(shape, mode)) {
   const auto [m, n, k] = shape;
   const int device = settings.device;
-  first_.m = m, first_.n = n, first_.k = k, first_.a_is_fp4 = mode == Mode::w4a4;
+  first_.m = m, first_.n = n, first_.k = k, first_.a_is_fp4 = task_.a_is_fp4;
   // The weights alone decide, so that the streaming read runs as cold as the GEMM.
   copies_ = copies_to_outgrow_l2(fp4_bytes(n, k) + (m > 64 ? fp4_bytes(m, k) + 2 * m * n : 0), device);
   if (first_.a_is_fp4) {
@@ -89,23 +90,30 @@ Problem Workload::problem(int copy) const {
 }
 
 Contender Workload::nibblas(const std::string& name, Backend backend, const std::string& config) {
-  const std::size_t bytes = verify::workspace_size(first_, {.backend = backend, .config = config});
+  const std::size_t bytes =
+      verify::workspace_size(first_, {.backend = backend, .config = config, .allow_fp8 = task_.allows_fp8});
   if (bytes > workspace_.size()) workspace_ = Buffer(timer_.queue().device, bytes);
   const auto call = [=, this](int copy) {
-    verify::gemm(problem(copy), {backend, config, timer_.stream(), workspace_.data(), workspace_.size()});
+    return verify::gemm(problem(copy), {backend, config, timer_.stream(), workspace_.data(),
+                                        workspace_.size(), 0, task_.allows_fp8});
   };
   Contender contender{{.name = name, .detail = config}, call, copies_};
-  check(contender);
+  check(contender, !task_.allows_fp8 || call(0).exact);
   return contender;
 }
 
-void Workload::check(Contender& contender) const {
+void Workload::check(Contender& contender, bool exact) const {
   if (expected_.size() == 0 || !contender.call) return;
   uint32_t wrong = 0;
   const Buffer counter(timer_.queue().device, &wrong, sizeof wrong);
   gpu::check(cudaMemsetAsync(d_[0], 0xFF, d_.bytes(), timer_.stream()), "poison the output");
   contender.call(0);
-  count_wrong(first_.d, row_step_, expected_.data<Expected>(), counter.data<uint32_t>(), timer_.queue());
+  // Re-rounding to FP8 gives Gaussian data an error whose deviation is 0.033 of the sum of magnitudes over
+  // the root of K. Ten deviations tell it from a wrong result, which is off by about fifty.
+  const auto k = static_cast<double>(first_.k);
+  const double slack = exact ? 1 : 0.33 / std::sqrt(k) / ((k / 4 + 16) * 0x1p-24);
+  count_wrong(first_.d, row_step_, slack, expected_.data<Expected>(), counter.data<uint32_t>(),
+              timer_.queue());
   counter.download(&wrong);
   if (wrong != 0) {
     fail(ErrorKind::device, contender.timing.name, " (", contender.timing.detail, ") got ", wrong,

@@ -28,6 +28,7 @@ class Workload {
   Workload(Shape shape, Mode mode, const GpuSettings& settings, Timer& timer);
 
   [[nodiscard]] int copies() const { return copies_; }
+  [[nodiscard]] const gpu::Task& task() const { return task_; }
   [[nodiscard]] Problem problem(int copy) const;
   [[nodiscard]] int64_t bytes_of_b() const { return b_.bytes(); }  // The scales follow the codes.
   // 1 if every row is checked. The largest shapes have a sample checked, to bound the time and the memory.
@@ -36,12 +37,13 @@ class Workload {
   // nibblas with these options. The contender may outlive them, but not the workload.
   Contender nibblas(const std::string& name, Backend backend, const std::string& config);
   // Runs the contender into a poisoned D, unless checks are off. Throws if an element is wrong.
-  void check(Contender& contender) const;
+  void check(Contender& contender, bool exact = true) const;
 
  private:
   Fp4View make_fp4(Copies& copies, int64_t rows, uint32_t seed, bool article);
 
   Timer& timer_;
+  gpu::Task task_;
   Problem first_;
   int copies_;
   int64_t row_step_ = 1;

@@ -39,12 +39,15 @@ struct Options {
   void* workspace = nullptr;             ///< Scratch on the operands' device. It may hold anything.
   std::size_t workspace_bytes = 0;       ///< At least what `workspace_size` returned.
   int threads = 0;                       ///< Host threads. 0 is OpenMP's default.
+  bool allow_fp8 =
+      false;  ///< Let W4A4 on Hopper re-round both operands to FP8 where that is faster. Not exact.
 };
 
 /// Which kernel a call ran.
 struct Kernel {
   Backend backend = Backend::automatic;  ///< Never `automatic` when `gemm` returns it.
   std::string_view config{};             ///< Valid for the life of the program. Empty if D was empty.
+  bool exact = true;                     ///< False if the operands were re-rounded to FP8.
 };
 
 /// `D[M,N] = alpha * row_scale[m] * col_scale[n] * (A[M,K] * B[N,K]^T) + bias[n]`.

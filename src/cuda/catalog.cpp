@@ -47,23 +47,28 @@ void add_sm120(std::vector<Entry>& entries) {
 void add_sm90(std::vector<Entry>& entries) {
   for (int kernel = 0; const sm90::Config& c : sm90::kCompiled) {
     const bool direct = c.feed == sm90::Feed::direct;
-    entries.push_back({.name = tile_name(c.tile_m, c.tile_n) + (direct ? "-direct" : "") +
-                               (c.paired ? "-paired" : "") + (c.consumers != 2 ? "-c4" : "") +
-                               (c.blocks_per_sm != 1 ? "-half" : ""),
+    const bool fp8 = c.feed == sm90::Feed::fp8;
+    entries.push_back({.name = tile_name(c.tile_m, c.tile_n) +
+                               (direct ? "-direct"
+                                : fp8  ? "-fp8"
+                                       : "") +
+                               (c.paired ? "-paired" : ""),
                        .backend = Backend::sm90,
                        .kernel = kernel++,
                        .tile_m = c.tile_m,
-                       .tile_n = c.tile_n * (c.paired ? 2 : 1),
+                       .tile_n = c.tile_n * c.blocks(),
                        .max_splits = c.paired ? 1 : kMaxClusterSplits,
                        .takes_fp4 = !direct,
-                       .prepares_a = !direct});
+                       .takes_floats = !fp8,
+                       .prepares_a = !direct,
+                       .in_fp8 = fp8});
   }
 }
 
 void add_sm80(std::vector<Entry>& entries) {
   for (int kernel = 0; const sm80::Config& c : sm80::kCompiled) {
-    entries.push_back({.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) + "d" +
-                               std::to_string(c.depth),
+    entries.push_back({.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) +
+                               (c.depth > 1 ? "-deep" : ""),
                        .backend = Backend::sm80,
                        .kernel = kernel++,
                        .tile_m = c.tile_m,
@@ -99,7 +104,7 @@ const std::vector<std::string_view>& ladder() {
 
 std::string to_string(const Plan& plan) {
   return plan.entry->name + ",split=" + std::to_string(plan.splits) +
-         ",swizzle=" + std::to_string(plan.swizzle) + ",prefetch=" + std::to_string(plan.prefetch);
+         ",swizzle=" + std::to_string(plan.swizzle);
 }
 
 TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k) {
@@ -111,6 +116,12 @@ TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k) {
           .steps = static_cast<int>(ceil_div(k, kStepK)),
           .swizzle = std::min(plan.swizzle, tiles_n),
           .splits = plan.splits};
+}
+
+bool Card::splits_in_cluster(const Entry& entry, const TileGrid& grid) const {
+  if (!is_hopper() || entry.backend == Backend::sm120) return false;
+  // A cluster cannot span two GPCs, so clusters of over two blocks that each fill an SM leave some SMs out.
+  return entry.backend == Backend::sm80 || grid.splits <= 2 || 5 * grid.size() <= 4 * device->sms;
 }
 
 bool Card::runs(Backend backend) const {

@@ -23,6 +23,7 @@ struct Entry {
   bool is_rung = false;  // A step of the SM120 ladder. The cost model picks among the others.
   bool takes_fp4 = true, takes_floats = true;
   bool prepares_a = false;
+  bool in_fp8 = false;  // Not exact: only for calls that allow it.
 };
 
 const std::vector<Entry>& catalog();
@@ -35,7 +36,6 @@ struct Plan {
   const Entry* entry = nullptr;
   int splits = 1;
   int swizzle = 1;
-  int prefetch = 0;
 
   friend bool operator==(const Plan&, const Plan&) = default;
 };
@@ -57,9 +57,7 @@ struct Card {
     return entry.backend == Backend::sm120 && is_hopper() ? Backend::sm120_model : entry.backend;
   }
   // Whether the slices of a split K meet in a cluster. Otherwise they meet in the workspace.
-  [[nodiscard]] bool splits_in_cluster(const Entry& entry) const {
-    return is_hopper() && entry.backend != Backend::sm120;
-  }
+  [[nodiscard]] bool splits_in_cluster(const Entry& entry, const TileGrid& grid) const;
 };
 
 inline Card card_of(int device) { return {&devices().at(device), code_version(device)}; }

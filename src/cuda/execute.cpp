@@ -6,6 +6,7 @@
 #include "cuda/sm120/config.h"
 #include "cuda/sm80/config.h"
 #include "cuda/sm90/config.h"
+#include "cuda/sm90/fp8.h"
 #include "cuda/workspace.h"
 
 namespace nibblas::gpu {
@@ -63,7 +64,7 @@ void align(MatrixView& x, uint8_t* values, Queue queue) {
 Problem unfinished(Problem p, void* sums, int splits) {
   p.a_fp4.global_scale = p.b.global_scale = {};
   p.epilogue = {};
-  p.d = {sums, DType::f32, splits * p.m, p.n, p.n};
+  p.d = {sums, DType::f32, splits * p.m, p.n, sums_stride(p.n)};
   return p;
 }
 
@@ -83,11 +84,13 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
   const Entry& entry = *plan.entry;
   Job job{.problem = p,
           .grid = grid_of(plan, p.m, p.n, p.k),
-          .in_cluster = card.splits_in_cluster(entry),
+          .in_cluster = layout.in_cluster,
           .dependent = entry.dependent,
-          .prefetch_steps = plan.prefetch,
+
           .sms = card.device->sms,
           .queue = queue};
+  if (entry.in_fp8)
+    job.fp8_table = &reinterpret_cast<sm90::Fp8State*>(workspace + layout.fp8_state)->table_of_b;
   if (layout.ledger_bytes > 0) {
     job.ledger = reinterpret_cast<uint32_t*>(workspace + layout.ledger);
     check(cudaMemsetAsync(job.ledger, 0, layout.ledger_bytes, static_cast<cudaStream_t>(queue.stream)),
@@ -115,7 +118,12 @@ void execute(const Problem& problem, const Plan& plan, const Card& card, const W
       align(rows.a_fp4, base + layout.a_values, base + layout.a_scales, queue);
     if (layout.align_a && !rows.a_is_fp4) align(rows.a_float, base + layout.a_values, queue);
 #if NIBBLAS_HAS_SM90
-    if (plan.entry->prepares_a) rows.a_float = sm90::prepare(rows, base + layout.prepared_a, queue);
+    if (plan.entry->in_fp8) {
+      rows = sm90::prepare_fp8(rows, base + layout.prepared_a,
+                               reinterpret_cast<sm90::Fp8State*>(base + layout.fp8_state), queue);
+    } else if (plan.entry->prepares_a) {
+      rows = sm90::prepare(rows, base + layout.prepared_a, queue);
+    }
 #endif
     for (int64_t col = 0; col < problem.n; col += layout.slab_n) {
       Problem slab = columns_of(rows, col, layout.slab_n);

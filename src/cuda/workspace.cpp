@@ -4,9 +4,11 @@
 #include <numeric>
 #include <utility>
 
+#include "cuda/common/passes.h"
 #include "cuda/sm120/config.h"
 #include "cuda/sm120/ledger.h"
 #include "cuda/sm90/config.h"
+#include "cuda/sm90/fp8.h"
 
 namespace nibblas::gpu {
 namespace {
@@ -49,14 +51,17 @@ WorkspaceLayout workspace_layout(const Problem& p, const Plan& plan, const Card&
   if (p.m == 0 || p.n == 0 || p.k == 0) return layout;
   const Entry& entry = *plan.entry;
   layout.align_a = p.a_is_fp4 ? !is_addressable(p.a_fp4) : !is_aligned(p.a_float.data, 2 * p.a_float.stride);
+  layout.in_cluster = card.splits_in_cluster(entry, grid_of(plan, p.m, p.n, p.k));
   layout.align_b = !is_addressable(p.b);
 
   const int64_t codes_row = round_up(p.k / 2, 16);
   const int64_t scales_row = panel_bytes(p.k) / kPanelRows;
   const int64_t a_values_row = !layout.align_a ? 0 : p.a_is_fp4 ? codes_row : 2 * p.k;
   const int64_t a_scales_row = layout.align_a && p.a_is_fp4 ? scales_row : 0;
-  const int64_t prepared_row = entry.prepares_a ? sm90::prepared_row_bytes(p.k) : 0;
-  const int64_t sum_bytes = plan.splits > 1 && !card.splits_in_cluster(entry) ? 4 * plan.splits : 0;
+  const int64_t prepared_row = entry.in_fp8       ? sm90::fp8_row_bytes(p.k)
+                               : entry.prepares_a ? sm90::prepared_row_bytes(p.k)
+                                                  : 0;
+  const int64_t sum_bytes = plan.splits > 1 && !layout.in_cluster ? 4 * plan.splits : 0;
   if (layout.align_b) layout.slab_n = rows_within(kBudgetOfB, codes_row + scales_row, p.n, entry.tile_n);
   layout.slab_n =
       rows_within(kBudgetOfSums, sum_bytes * std::min<int64_t>(p.m, 768), layout.slab_n, entry.tile_n);
@@ -80,7 +85,8 @@ WorkspaceLayout workspace_layout(const Problem& p, const Plan& plan, const Card&
   layout.b_codes = take(layout.align_b ? codes_row * layout.slab_n : 0);
   layout.b_scales = take(layout.align_b ? swizzled_scales_size(layout.slab_n, p.k) : 0);
   layout.prepared_a = take(prepared_row * layout.slab_m);
-  layout.sums = take(sum_bytes * layout.slab_m * layout.slab_n);
+  layout.fp8_state = take(entry.in_fp8 ? sizeof(sm90::Fp8State) : 0);
+  layout.sums = take(sum_bytes * layout.slab_m * sums_stride(layout.slab_n));
   if (layout.bytes > 0) layout.bytes += WorkspaceLayout::kAlignment;
   return layout;
 }

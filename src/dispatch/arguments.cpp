@@ -36,6 +36,7 @@ View checked_floats(std::string_view name, View view) {
   check_shape(name, view.rows, view.cols);
   check_elements(name, view.data, view.dtype, view.rows == 0 || view.cols == 0);
   view.stride = checked_stride(name, view.stride, view.rows, view.cols);
+  if (view.rows == 0 || view.cols == 0) view.data = nullptr;
   return view;
 }
 
@@ -46,13 +47,16 @@ View checked_fp4(std::string_view name, View view) {
   require(empty || view.codes != nullptr, name, ".codes is null");
   require(empty || view.scales != nullptr, name, ".scales is null");
   view.stride = checked_stride(name, view.stride, view.rows, view.cols / 2);
+  if (empty) view.codes = view.scales = nullptr;
   return view;
 }
 
-void check_vector(std::string_view name, const VectorView& vector, std::string_view side, int64_t size) {
-  if (vector.data == nullptr && vector.size == 0) return;
+VectorView checked_vector(std::string_view name, const VectorView& vector, std::string_view side,
+                          int64_t size) {
+  if (vector.data == nullptr && vector.size == 0) return {};
   require(vector.size == size, name, " has ", vector.size, " elements, but ", side, " is ", size);
   check_elements(name, vector.data, vector.dtype, size == 0);
+  return size == 0 ? VectorView{} : vector;
 }
 
 std::string describe(int device) {
@@ -92,7 +96,6 @@ Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView
   }
   p.b = checked("b", b);
   p.d = checked("d", d);
-  p.epilogue = epilogue;
   p.m = p.a_is_fp4 ? p.a_fp4.rows : p.a_float.rows;
   p.k = p.a_is_fp4 ? p.a_fp4.cols : p.a_float.cols;
   p.n = b.rows;
@@ -100,9 +103,9 @@ Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView
   require(d.rows == p.m && d.cols == p.n, "d has shape [", d.rows, ", ", d.cols, "], but a and b give [", p.m,
           ", ", p.n, "]");
   check_multiplier("alpha", epilogue.alpha);
-  check_vector("row_scale", epilogue.row_scale, "M", p.m);
-  check_vector("col_scale", epilogue.col_scale, "N", p.n);
-  check_vector("bias", epilogue.bias, "N", p.n);
+  p.epilogue = {epilogue.alpha, checked_vector("row_scale", epilogue.row_scale, "M", p.m),
+                checked_vector("col_scale", epilogue.col_scale, "N", p.n),
+                checked_vector("bias", epilogue.bias, "N", p.n)};
   return p;
 }
 

@@ -13,7 +13,8 @@ inline constexpr int64_t kMaxSpan = int64_t{1} << 46;             // Rows times 
 void check_fp4_shape(std::string_view name, int64_t rows, int64_t cols);
 void check_multiplier(std::string_view name, const Multiplier& factor);
 
-// Each returns the view with its stride filled in.
+// Each returns the view with its stride filled in. An empty view loses its pointers, which may point
+// anywhere.
 MatrixView checked(std::string_view name, MatrixView view);
 MutableMatrixView checked(std::string_view name, MutableMatrixView view);
 Fp4View checked(std::string_view name, Fp4View view);

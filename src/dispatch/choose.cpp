@@ -30,7 +30,7 @@ int most_splits(const Entry& entry, const Task& task) {
 void add_plans(std::vector<Plan>& plans, const Entry& entry, const Task& task, const Card& card) {
   const int swizzle = best_swizzle(entry, task, card);
   for (const int splits : kSplits) {
-    if (splits <= most_splits(entry, task)) plans.push_back({&entry, splits, swizzle, 8});
+    if (splits <= most_splits(entry, task)) plans.push_back({&entry, splits, swizzle});
   }
 }
 
@@ -48,8 +48,8 @@ std::optional<int> take_setting(std::string_view& rest, std::string_view key, in
   if (!rest.starts_with(key)) return {};
   int value = 0;
   const auto [end, error] = std::from_chars(rest.data() + key.size(), rest.data() + rest.size(), value);
-  require(error == std::errc{} && value >= 0 + (key != ",prefetch=") && value <= most,
-          "options.config: ", key.substr(1), " takes a number from 1 to ", most, " with this config");
+  require(error == std::errc{} && value >= 1 && value <= most, "options.config: ", key.substr(1),
+          " takes a number from 1 to ", most, " with this config");
   rest.remove_prefix(end - rest.data());
   return value;
 }
@@ -59,7 +59,8 @@ std::optional<int> take_setting(std::string_view& rest, std::string_view key, in
 std::vector<Plan> plans_for(const Task& task, const Card& card, Backend backend) {
   std::vector<Plan> plans;
   for (const Entry& entry : catalog()) {
-    if (belongs(entry, card, backend) && takes(entry, task)) add_plans(plans, entry, task, card);
+    if (belongs(entry, card, backend) && takes(entry, task) && (task.allows_fp8 || !entry.in_fp8))
+      add_plans(plans, entry, task, card);
   }
   return plans;
 }
@@ -74,6 +75,8 @@ Plan parse_plan(std::string_view config, const Task& task, const Card& card, Bac
   }
   require(takes(*entry, task), "options.config '", name, "' needs a to be ",
           task.a_is_fp4 ? "bf16 or fp16" : "NVFP4");
+  require(task.allows_fp8 || !entry->in_fp8, "options.config '", name,
+          "' is not exact, and needs options.allow_fp8");
   std::vector<Plan> plans;
   add_plans(plans, *entry, task, card);
   Plan plan = cheapest(plans, task, card);
@@ -82,8 +85,6 @@ Plan parse_plan(std::string_view config, const Task& task, const Card& card, Bac
       plan.splits = std::min(*splits, most_splits(*entry, task));
     } else if (const auto swizzle = take_setting(rest, ",swizzle=", kMaxSwizzle)) {
       plan.swizzle = *swizzle;
-    } else if (const auto prefetch = take_setting(rest, ",prefetch=", kMaxSwizzle)) {
-      plan.prefetch = *prefetch;
     } else {
       fail(ErrorKind::invalid_argument, "options.config '", config,
            "' is not of the form name[,split=S][,swizzle=W]");
@@ -97,7 +98,11 @@ Plan choose_plan(const Task& task, const Card& card, Backend backend, std::strin
   if (!config.empty() && config != kTuned) return parse_plan(config, task, card, backend);
   if (const auto tuned = tuning.find(task, backend)) return *tuned;
   std::vector<Plan> plans = plans_for(task, card, backend);
-  std::erase_if(plans, [](const Plan& plan) { return plan.entry->is_rung; });
+  // The portable kernel's costs were fitted on Hopper, so only a tuning file can prefer it to the native MMA.
+  const bool native = task.a_is_fp4 && backend == Backend::automatic && card.runs(Backend::sm120);
+  std::erase_if(plans, [&](const Plan& plan) {
+    return plan.entry->is_rung || (native && plan.entry->backend != Backend::sm120);
+  });
   if (plans.empty() && backend == Backend::automatic) {
     fail(ErrorKind::unavailable, "this build has no kernels for ", card.device->name);
   }

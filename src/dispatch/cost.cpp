@@ -17,6 +17,59 @@ double a_element_bytes(const Entry& entry, const Task& task) {
   return task.a_is_fp4 && entry.backend != Backend::sm90 ? kFp4Bytes : 2;
 }
 
+// A plan's tiles, shared out over the SMs.
+struct Load {
+  TileGrid grid;
+  double steps;         // In the longest slice of K.
+  double blocks_on_sm;  // On the busiest.
+};
+
+// Two limits that hold at once: the larger, and a little more where they are close.
+double both(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
+
+// The tensor cores' rate over the share of it that a warp tile can feed, or L2's published 15 bytes a cycle.
+double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) {
+  const double fed = c.warp_m == 64 ? 0.94 : c.mma_warps() == 12 ? 0.91 : c.mma_warps() == 8 ? 0.87 : 0.68;
+  const double busy = std::min(1.0, static_cast<double>(load.grid.size()) / card.device->sms);
+  const double area = c.tile_m * c.tile_n;
+  const double step = std::max(area / 16 / fed, (c.tile_m + c.tile_n) * kStepK * kFp4Bytes / 15.3 * busy);
+  return load.blocks_on_sm * (load.steps * step + 2000 + area / 16);
+}
+
+// The constants from here on are a least-squares fit to `nibblas tune` on an H200.
+double sm90_cycles(const sm90::Config& c, const Load& load) {
+  return load.blocks_on_sm * (load.steps * c.step_cycles + 4380);
+}
+
+// A warp's steps follow each other at the latency of memory, unless the SM has too many to issue.
+double sm80_cycles(const sm80::Config& c, const Load& load, const Task& task, const Card& card) {
+  const double rows = std::min(1.0, static_cast<double>(task.m) / c.tile_m);
+  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.32 : 1 + 0.238 * rows);
+  const double cycles_per_mma = card.device->capability <= 80 || card.is_hopper() ? 8 : 24;
+  const double step = std::max(issue, c.row_warps * c.tile_m / 2.0 * cycles_per_mma);
+  const double turns = std::max(std::ceil(load.steps / c.k_warps) / c.depth, 1.0);
+  const double waves = std::ceil(load.blocks_on_sm / c.blocks_per_sm);
+  return waves * 2980 + both(waves * turns * 3030, load.blocks_on_sm * load.steps * step);
+}
+
+// What comes before the stream of B starts, or after it ends.
+double serial_cycles(const Entry& entry, const Load& load, const Task& task, const Card& card) {
+  const double splits = load.grid.splits;
+  double cycles = entry.backend == Backend::sm90 ? 0 : 1530;
+  if (entry.prepares_a)
+    cycles += 1980 + static_cast<double>(task.m * task.k) * (task.a_is_fp4 ? 0.00162 : 0.00232);
+  if (entry.in_fp8) cycles += 6000;
+  if (splits == 1) return cycles;
+  if (!card.splits_in_cluster(entry, load.grid))
+    return cycles + 6820 + 0.00344 * splits * static_cast<double>(task.m * task.n);
+  if (entry.backend == Backend::sm90) {
+    return cycles +
+           load.blocks_on_sm * (1220 + 79 * splits + 0.333 * entry.tile_m * entry.tile_n * (1 - 1 / splits));
+  }
+  return cycles +
+         std::ceil(load.blocks_on_sm / sm80::kCompiled.at(entry.kernel).blocks_per_sm) * (419 + 656 * splits);
+}
+
 }  // namespace
 
 int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
@@ -33,21 +86,20 @@ int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
 }
 
 double estimated_us(const Plan& plan, const Task& task, const Card& card) {
-  const Entry& e = *plan.entry;
+  const Entry& entry = *plan.entry;
   const TileGrid grid = grid_of(plan, task.m, task.n, task.k);
-  double step = e.tile_m * e.tile_n / 16.0;
-  int sms = card.device->sms;
-  if (e.backend == Backend::sm90) {
-    const auto& c = sm90::kCompiled[e.kernel];
-    step = std::max(e.tile_m * 8.0, e.prepares_a ? 260.0 : 380.0) * c.tile_n / 128;
-    step *= 2 * (1.02 + 8.0 / e.tile_m) / 2 * 1.0;
-    if (c.paired) sms /= 2;
-  }
-  if (e.backend == Backend::sm80) step = (350 + e.tile_m * 8.0) * e.tile_n / 128;
-  const double compute = ceil_div(grid.size(), sms) * (ceil_div(grid.steps, grid.splits) * step + 600) / 1700;
-  const double memory = static_cast<double>(task.n * task.k) * kFp4Bytes / card.device->bytes_per_us;
-  return 2 + std::max(compute, memory) + (plan.splits > 1 ? 1 + 0.05 * plan.splits : 0) +
-         (e.prepares_a ? 1.5 + task.m * task.k * 1e-6 : 0);
+  const int workers =
+      card.device->sms / (entry.backend == Backend::sm90 ? sm90::kCompiled.at(entry.kernel).blocks() : 1);
+  const Load load{grid, static_cast<double>(ceil_div(grid.steps, grid.splits)),
+                  static_cast<double>(ceil_div(grid.size(), workers))};
+  const double cycles =
+      entry.backend == Backend::sm120  ? sm120_cycles(sm120::kCompiled.at(entry.kernel), load, card)
+      : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load)
+                                       : sm80_cycles(sm80::kCompiled.at(entry.kernel), load, task, card);
+  const double memory_us =
+      static_cast<double>(task.n * task.k) * kFp4Bytes / (0.865 * card.device->bytes_per_us);
+  return both(cycles / card.device->clock_mhz, memory_us) +
+         serial_cycles(entry, load, task, card) / card.device->clock_mhz;
 }
 
 }  // namespace nibblas::gpu

@@ -9,11 +9,19 @@ namespace nibblas::gpu {
 struct Task {
   int64_t m = 0, n = 0, k = 0;
   bool a_is_fp4 = false;
+  bool allows_fp8 = false;
 
   friend auto operator<=>(const Task&, const Task&) = default;
 };
 
-inline Task task_of(const Problem& p) { return {p.m, p.n, p.k, p.a_is_fp4}; }
+inline Task task_of(const Problem& p, bool allow_fp8 = false) {
+  return {p.m, p.n, p.k, p.a_is_fp4, p.a_is_fp4 && allow_fp8};
+}
+
+// "w4a16", "w4a4" or "w4a4-fp8".
+inline std::string_view mode_of(const Task& task) {
+  return task.allows_fp8 ? "w4a4-fp8" : task.a_is_fp4 ? "w4a4" : "w4a16";
+}
 
 // The width of strip that keeps the most in L2.
 int best_swizzle(const Entry& entry, const Task& task, const Card& card);

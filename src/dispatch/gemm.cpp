@@ -40,8 +40,8 @@ GpuCall plan_gpu_call(const Problem& problem, int device, const Options& options
   const gpu::Card card = gpu::card_of(device);
   if (options.backend != Backend::automatic && !card.runs(options.backend))
     refuse_backend(options.backend, device);
-  const gpu::Plan plan = gpu::choose_plan(gpu::task_of(problem), card, options.backend, options.config,
-                                          gpu::default_tuning(card));
+  const gpu::Plan plan = gpu::choose_plan(gpu::task_of(problem, options.allow_fp8), card, options.backend,
+                                          options.config, gpu::default_tuning(card));
   return {card, plan, gpu::workspace_layout(problem, plan, card)};
 }
 
@@ -81,7 +81,7 @@ Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, cons
     residence.add("options.workspace", options.workspace);
   }
   gpu::execute(problem, plan, card, layout, options.workspace, options.stream);
-  return {card.backend_of(*plan.entry), plan.entry->name};
+  return {card.backend_of(*plan.entry), plan.entry->name, !plan.entry->in_fp8};
 }
 
 std::size_t workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,

@@ -19,9 +19,10 @@ void check_same_shape(const In& x, const Out& out) {
 
 int device_of_scales(const uint8_t* row_major, const uint8_t* swizzled, int64_t rows, int64_t cols) {
   check_fp4_shape("the matrix", rows, cols);
-  require(rows * cols == 0 || row_major != nullptr, "row_major is null");
-  require(rows * cols == 0 || swizzled != nullptr, "swizzled is null");
-  require(rows * cols == 0 || row_major != swizzled, "row_major and swizzled are the same memory");
+  if (rows == 0 || cols == 0) return kHost;
+  require(row_major != nullptr, "row_major is null");
+  require(swizzled != nullptr, "swizzled is null");
+  require(row_major != swizzled, "row_major and swizzled are the same memory");
   Residence residence;
   residence.add("row_major", row_major);
   residence.add("swizzled", swizzled);
@@ -86,7 +87,6 @@ void dequantize(const Fp4View& x, const MutableMatrixView& out, Stream stream) {
 
 void swizzle_scales(const uint8_t* row_major, int64_t rows, int64_t cols, uint8_t* swizzled, Stream stream) {
   const int device = device_of_scales(row_major, swizzled, rows, cols);
-  if (rows == 0 || cols == 0) return;
   if (device == kHost) {
     cpu::swizzle_scales(row_major, rows, cols, swizzled);
   } else {
@@ -97,7 +97,6 @@ void swizzle_scales(const uint8_t* row_major, int64_t rows, int64_t cols, uint8_
 void unswizzle_scales(const uint8_t* swizzled, int64_t rows, int64_t cols, uint8_t* row_major,
                       Stream stream) {
   const int device = device_of_scales(row_major, swizzled, rows, cols);
-  if (rows == 0 || cols == 0) return;
   if (device == kHost) {
     cpu::unswizzle_scales(swizzled, rows, cols, row_major);
   } else {

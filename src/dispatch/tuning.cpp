@@ -29,9 +29,8 @@ constexpr std::uintmax_t kMaxFileBytes = 16 << 20;
 std::string line_prefix(const TuningKey& key) {
   std::ostringstream line;
   line.imbue(std::locale::classic());
-  line << key.card << '\t' << key.version << '\t' << name(key.backend) << '\t'
-       << (key.task.a_is_fp4 ? "w4a4" : "w4a16") << '\t' << key.task.m << '\t' << key.task.n << '\t'
-       << key.task.k << '\t';
+  line << key.card << '\t' << key.version << '\t' << name(key.backend) << '\t' << mode_of(key.task) << '\t'
+       << key.task.m << '\t' << key.task.n << '\t' << key.task.k << '\t';
   return line.str();
 }
 
@@ -48,9 +47,10 @@ std::pair<TuningKey, std::string> parse_line(const std::string& line) {
   std::vector<std::string> fields;
   std::istringstream stream(line);
   for (std::string field; fields.size() < 9 && std::getline(stream, field, '\t');) fields.push_back(field);
-  require(fields.size() == 8 && (fields[3] == "w4a4" || fields[3] == "w4a16"), "not an entry");
+  require(fields.size() == 8, "not an entry");
   const Task task{parse_extent(fields[4]), parse_extent(fields[5]), parse_extent(fields[6]),
-                  fields[3] == "w4a4"};
+                  fields[3] != "w4a16", fields[3] == "w4a4-fp8"};
+  require(mode_of(task) == fields[3], "not a mode");
   return {{fields[0], fields[1], parse_backend(fields[2]), task}, fields[7]};
 }
 

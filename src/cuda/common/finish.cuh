@@ -13,31 +13,51 @@ NIBBLAS_DEVICE void add_to(float4& sum, float4 term) {
 // Four neighbouring columns of D, from a multiple of four, and the epilogue's terms for them.
 class FourColumns {
  public:
-  NIBBLAS_DEVICE FourColumns(const Problem& p, int col) : col_(col), count_(static_cast<int>(p.n) - col) {
+  NIBBLAS_DEVICE FourColumns(const Problem& p, int col)
+      : first_(static_cast<uint8_t*>(p.d.data) + int64_t{col} * size_of(p.d.dtype)),
+        stride_(p.d.stride * size_of(p.d.dtype)),
+        dtype_(p.d.dtype),
+        count_(static_cast<int>(p.n) - col) {
     if (p.epilogue.col_scale.data == nullptr && p.epilogue.bias.data == nullptr) return;
 #pragma unroll
     for (int i = 0; i < 4; ++i) terms_[i] = column_terms(p, min(col + i, static_cast<int>(p.n) - 1));
   }
 
-  NIBBLAS_DEVICE void write(const MutableMatrixView& d, int64_t row, float factor, float4 sums) const {
-    float4 v{finish(sums.x, factor, terms_[0]), finish(sums.y, factor, terms_[1]),
-             finish(sums.z, factor, terms_[2]), finish(sums.w, factor, terms_[3])};
-    const size_t bytes = size_of(d.dtype);
-    void* to = static_cast<uint8_t*>(d.data) + (row * d.stride + col_) * bytes;
-    if (count_ < 4 || (reinterpret_cast<size_t>(to) & (4 * bytes - 1)) != 0) {
-#pragma unroll 1
-      for (int i = 0; i < min(count_, 4); ++i, v = {v.y, v.z, v.w, 0}) store_float(to, d.dtype, i, v.x);
-    } else if (d.dtype == DType::f32) {
+  // Whether one store can write all four.
+  [[nodiscard]] NIBBLAS_DEVICE bool are_whole() const {
+    return count_ >= 4 && ((reinterpret_cast<size_t>(first_) | stride_) & (4 * size_of(dtype_) - 1)) == 0;
+  }
+
+  NIBBLAS_DEVICE void write_whole(int64_t row, float factor, float4 sums) const {
+    const float4 v = finished(sums, factor);
+    void* to = first_ + row * stride_;
+    if (dtype_ == DType::f32) {
       *static_cast<float4*>(to) = v;
-    } else if (d.dtype == DType::bf16) {
-      *static_cast<uint2*>(to) = {pack<DType::bf16>(v.x, v.y), pack<DType::bf16>(v.z, v.w)};
     } else {
-      *static_cast<uint2*>(to) = {pack<DType::f16>(v.x, v.y), pack<DType::f16>(v.z, v.w)};
+      *static_cast<uint2*>(to) = dtype_ == DType::bf16
+                                     ? uint2{pack<DType::bf16>(v.x, v.y), pack<DType::bf16>(v.z, v.w)}
+                                     : uint2{pack<DType::f16>(v.x, v.y), pack<DType::f16>(v.z, v.w)};
     }
   }
 
+  NIBBLAS_DEVICE void write(int64_t row, float factor, float4 sums) const {
+    if (are_whole()) return write_whole(row, factor, sums);
+    float4 v = finished(sums, factor);
+#pragma unroll 1
+    for (int i = 0; i < min(count_, 4); ++i, v = {v.y, v.z, v.w, 0})
+      store_float(first_ + row * stride_, dtype_, i, v.x);
+  }
+
  private:
-  int col_, count_;
+  NIBBLAS_DEVICE float4 finished(float4 sums, float factor) const {
+    return {finish(sums.x, factor, terms_[0]), finish(sums.y, factor, terms_[1]),
+            finish(sums.z, factor, terms_[2]), finish(sums.w, factor, terms_[3])};
+  }
+
+  uint8_t* first_;
+  int64_t stride_;
+  DType dtype_;
+  int count_;
   ColumnTerms terms_[4] = {{1, 0}, {1, 0}, {1, 0}, {1, 0}};
 };
 
@@ -46,9 +66,8 @@ struct Cluster {
   int size, rank;
 
 #if __CUDA_ARCH__ >= 900
-  template <class T>
-  NIBBLAS_DEVICE const T* in_block(const T* shared, int block) const {
-    return static_cast<const T*>(__cluster_map_shared_rank(shared, block));
+  NIBBLAS_DEVICE float4 load_from(int block, uint32_t address) const {
+    return ptx::load_from_block(block, address);
   }
   NIBBLAS_DEVICE void sync() const { size > 1 ? ptx::cluster_sync() : __syncthreads(); }
   // A block must outlive its peers' reads of its shared memory. Nothing is published, so nothing is fenced.
@@ -56,10 +75,7 @@ struct Cluster {
     if (size > 1) __cluster_barrier_arrive_relaxed(), __cluster_barrier_wait();
   }
 #else
-  template <class T>
-  NIBBLAS_DEVICE const T* in_block(const T* shared, int) const {
-    return shared;
-  }
+  NIBBLAS_DEVICE float4 load_from(int, uint32_t) const { return {}; }
   NIBBLAS_DEVICE void sync() const { __syncthreads(); }
   NIBBLAS_DEVICE void leave() const {}
 #endif
@@ -76,43 +92,65 @@ struct alignas(16) TileSums {
   template <int kThreads, class ColumnOf>
   NIBBLAS_DEVICE void write(const Problem& p, float common, Cluster cluster, int first_row,
                             int64_t d_row_offset, ColumnOf column_of) const {
+    // Loads from other blocks are slow, so a thread has several rows in flight.
+    constexpr int kRowsAtOnce = kThreads / (kCols / 4), kBatch = kRows > 2 * kRowsAtOnce ? 4 : 1;
     const int col = threadIdx.x % (kCols / 4) * 4, rows = min(kRows, static_cast<int>(p.m) - first_row);
+    const int stride = kRowsAtOnce * cluster.size;
     const FourColumns columns(p, column_of(col));
+    const bool quick = kBatch > 1 && columns.are_whole() && p.epilogue.row_scale.data == nullptr;
+    d_row_offset += first_row;
     cluster.sync();
 #pragma unroll 1
-    for (int row = threadIdx.x / (kCols / 4) * cluster.size + cluster.rank; row < rows;
-         row += kThreads / (kCols / 4) * cluster.size) {
-      const float4 sum = cluster.size == 1 ? block_sum(row, col) : cluster_sum(cluster, row, col);
-      columns.write(p.d, d_row_offset + first_row + row, row_factor(p, common, first_row + row), sum);
+    for (int first = threadIdx.x / (kCols / 4) * cluster.size + cluster.rank; first < rows;
+         first += kBatch * stride) {
+      float4 totals[kBatch] = {};
+      add_up(totals, cluster, &sums[0][first][col], stride, rows - first);
+      if (quick) {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i * stride < rows)
+            columns.write_whole(d_row_offset + first + i * stride, common, totals[i]);
+        }
+        continue;
+      }
+#pragma unroll 1
+      for (int row = first; row < min(rows, first + kBatch * stride); row += stride) {
+        columns.write(d_row_offset + row, row_factor(p, common, first_row + row), totals[0]);
+#pragma unroll
+        for (int i = 1; i < kBatch; ++i) totals[i - 1] = totals[i];
+      }
     }
     cluster.leave();
   }
 
  private:
-  NIBBLAS_DEVICE float4 cluster_sum(Cluster cluster, int row, int col) const {
-    constexpr int kAtOnce =
-        kSlices < 4 ? 4 / kSlices : 1;  // Remote loads are slow, so several are in flight.
-    float4 sum{};
-#pragma unroll 1
-    for (int first = 0; first < cluster.size; first += kAtOnce) {
-      float4 terms[kAtOnce] = {};
+  template <int kBatch>
+  static NIBBLAS_DEVICE void add_up(float4 (&totals)[kBatch], Cluster cluster, const float* mine, int stride,
+                                    int rows) {
+    constexpr int kInBlock = kSlices * kBatch, kBlocksAtOnce = kInBlock < 8 ? 8 / kInBlock : 1;
+    const auto row_of = [&](int i) { return i % kBatch * stride; };
+    const auto term = [&](int i) {
+      return reinterpret_cast<const float4*>(mine + (i % kInBlock / kBatch * kRows + row_of(i)) * kPitch);
+    };
+    if (cluster.size == 1) {
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i < cluster.size) terms[i] = cluster.in_block(this, first + i)->block_sum(row, col);
+      for (int i = 0; i < kInBlock; ++i) {
+        if (row_of(i) < rows) add_to(totals[i % kBatch], *term(i));
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int first = 0; first < cluster.size; first += kBlocksAtOnce) {
+      float4 terms[kBlocksAtOnce * kInBlock] = {};
+#pragma unroll
+      for (int i = 0; i < kBlocksAtOnce * kInBlock; ++i) {
+        const int block = first + i / kInBlock;
+        if (block < cluster.size && row_of(i) < rows)
+          terms[i] = cluster.load_from(block, ptx::shared_address(term(i)));
       }
 #pragma unroll
-      for (const float4& term : terms) add_to(sum, term);
+      for (int i = 0; i < kBlocksAtOnce * kInBlock; ++i) add_to(totals[i % kBatch], terms[i]);
     }
-    return sum;
-  }
-
-  NIBBLAS_DEVICE float4 block_sum(int row, int col) const {
-    float4 sum = *reinterpret_cast<const float4*>(&sums[0][row][col]);
-#pragma unroll
-    for (int slice = 1; slice < kSlices; ++slice) {
-      add_to(sum, *reinterpret_cast<const float4*>(&sums[slice][row][col]));
-    }
-    return sum;
   }
 };
 

@@ -9,6 +9,10 @@
 
 namespace nibblas::gpu {
 
+namespace sm90 {
+struct Fp8Table;
+}
+
 struct Job {
   // Not empty, and every row of A and B starts on a 16-byte boundary. If K is split and not `in_cluster`,
   // D is fp32 with `grid.splits * m` rows, and slice s goes to the rows from `s * m`.
@@ -16,9 +20,9 @@ struct Job {
   TileGrid grid;
   bool in_cluster = false;  // The slices of a tile form a cluster, and add up their sums themselves.
   bool dependent = false;   // Start while the prior kernel in the stream is still running.
-  int prefetch_steps = 0;   // How much of B a block asks L2 for while it waits for that kernel.
   int sms = 0;
   uint32_t* ledger = nullptr;  // For the model of cluster launch control.
+  const sm90::Fp8Table* fp8_table = nullptr;
   Queue queue;
 };
 

@@ -47,7 +47,7 @@ CUtensorMap tensor_map(const TensorMapShape& shape) {
   CUtensorMap map;
   const CUresult status = encode(&map, type, 2, const_cast<void*>(shape.data), extent.data(), &stride,
                                  box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     fail(ErrorKind::device, "CUDA could not describe a [", shape.rows, ", ", shape.cols,
          "] matrix to TMA: error ", status);

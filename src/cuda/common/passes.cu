@@ -1,13 +1,11 @@
+#include "cuda/common/finish.cuh"
 #include "cuda/common/launch.h"
 #include "cuda/common/passes.h"
-#include "cuda/ptx/basic.cuh"
 
 namespace nibblas::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-
-NIBBLAS_DEVICE int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 
 struct CopyParams {
   Rows from;
@@ -16,7 +14,8 @@ struct CopyParams {
 };
 
 __global__ void copy_words(const __grid_constant__ CopyParams p) {
-  const int64_t index = thread_index(), row = index / p.words_in_row, offset = index % p.words_in_row * 8;
+  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x, row = index / p.words_in_row,
+                offset = index % p.words_in_row * 8;
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
   if (row >= p.from.count) return;
@@ -36,20 +35,30 @@ struct SumParams {
   Problem problem;
   const float* sums;
   int slices;
+  uint32_t blocks_in_row;
 };
 
+// A thread takes four columns of a row.
 __global__ void sum_and_finish(const __grid_constant__ SumParams params) {
   const Problem& p = params.problem;
-  const int64_t index = thread_index(), row = index / p.n, col = index % p.n;
+  const uint32_t row = blockIdx.x / params.blocks_in_row,
+                 col = (blockIdx.x % params.blocks_in_row * kThreads + threadIdx.x) * 4;
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
-  if (row >= p.m) return;
-  const float factor = row_factor(p, common_factor(p), row);
-  const ColumnTerms terms = column_terms(p, col);
-  float sum = 0;
-#pragma unroll 4
-  for (int slice = 0; slice < params.slices; ++slice) sum += params.sums[slice * p.m * p.n + index];
-  store_float(p.d.data, p.d.dtype, row * p.d.stride + col, finish(sum, factor, terms));
+  if (col >= p.n) return;
+  const int64_t stride = sums_stride(p.n);
+  float4 sum{};
+#pragma unroll 1
+  for (int first = 0; first < params.slices; first += 4) {
+    float4 terms[4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (first + i < params.slices)
+        terms[i] = *reinterpret_cast<const float4*>(params.sums + ((first + i) * p.m + row) * stride + col);
+    }
+    for (const float4& term : terms) add_to(sum, term);
+  }
+  FourColumns(p, col).write(row, row_factor(p, common_factor(p), row), sum);
 }
 
 }  // namespace
@@ -61,8 +70,8 @@ void copy_aligned(const Rows& from, void* to, Queue queue) {
 }
 
 void sum_slices(const Problem& problem, const float* sums, int slices, Queue queue) {
-  launch<sum_and_finish>(SumParams{problem, sums, slices},
-                         {.blocks = ceil_div(problem.m * problem.n, kThreads), .threads = kThreads}, queue);
+  const SumParams p{problem, sums, slices, static_cast<uint32_t>(ceil_div(problem.n, 4 * kThreads))};
+  launch<sum_and_finish>(p, {.blocks = problem.m * p.blocks_in_row, .threads = kThreads}, queue);
 }
 
 // Every portable kernel is built for the same architectures, so any one of them can answer.

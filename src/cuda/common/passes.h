@@ -13,7 +13,9 @@ struct Rows {
 // Copies rows of any alignment to rows that start `round_up(bytes, 16)` apart.
 void copy_aligned(const Rows& from, void* to, Queue queue);
 
-// Adds up `slices` dense fp32 [M, N] matrices in order, applies the epilogue and writes D.
+NIBBLAS_HD constexpr int64_t sums_stride(int64_t n) { return round_up(n, 4); }
+
+// Adds up `slices` fp32 [M, N] matrices in order, applies the epilogue and writes D.
 void sum_slices(const Problem& problem, const float* sums, int slices, Queue queue);
 
 }  // namespace nibblas::gpu

@@ -30,21 +30,26 @@ struct Ring {
   uint64_t full[kStages];
   uint64_t empty[kStages];
 
-  // One thread calls this, and then the block (or the cluster) synchronises.
+  // One warp calls this, and then the block (or the cluster) synchronises.
   NIBBLAS_DEVICE void init(uint32_t releases) {
-    for (int i = 0; i < kStages; ++i) {
-      ::cuda::ptx::mbarrier_init(&full[i], 1);
-      ::cuda::ptx::mbarrier_init(&empty[i], releases);
+    static_assert(kStages <= 32);
+    if (ptx::lane() < kStages) {
+      ::cuda::ptx::mbarrier_init(&full[ptx::lane()], 1);
+      ::cuda::ptx::mbarrier_init(&empty[ptx::lane()], releases);
     }
     ::cuda::ptx::fence_mbarrier_init(::cuda::ptx::sem_release, ::cuda::ptx::scope_cluster);
   }
 
   class Cursor {
    public:
-    NIBBLAS_DEVICE explicit Cursor(Ring& ring) : ring_(&ring) {}
+    NIBBLAS_DEVICE explicit Cursor(Ring& ring, uint32_t first = 0) : ring_(&ring), index_(first) {}
 
+    // Readers that take turns skip each other's stages. A stage must always fall to the same one of them.
+    template <int kStride = 1>
     NIBBLAS_DEVICE void advance() {
-      if (++index_ == kStages) index_ = 0, phase_ ^= 1;
+      static_assert(kStages % kStride == 0);
+      index_ += kStride;
+      if (index_ >= kStages) index_ = kStride == 1 ? 0 : index_ - kStages, phase_ ^= 1;
     }
 
     // Writer. Blocks until every reader has released the stage; the first lap does not wait.
@@ -79,7 +84,7 @@ struct Ring {
     }
 
     Ring* ring_;
-    uint32_t index_ = 0, phase_ = 0;
+    uint32_t index_, phase_ = 0;
   };
 };
 

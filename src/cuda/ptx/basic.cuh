@@ -122,6 +122,17 @@ NIBBLAS_DEVICE void cluster_sync() {
           : "memory");
 }
 
+// Reads the same address in the shared memory of another block of the cluster.
+NIBBLAS_DEVICE float4 load_from_block(int rank, uint32_t address) {
+  float4 v;
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %4, %5;"
+      "ld.shared::cluster.v4.f32 {%0,%1,%2,%3}, [remote]; }"
+      : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+      : "r"(address), "r"(rank));
+  return v;
+}
+
 // All four warps of a warpgroup must ask for the same count. Growing waits for others to shrink.
 template <int kCount>
 NIBBLAS_DEVICE void shrink_registers() {

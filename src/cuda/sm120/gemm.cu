@@ -38,8 +38,8 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   constexpr bool kHasStoreWarp = C.store == Store::by_warp;
   constexpr bool kHasScheduler = C.schedule == Schedule::launch_control;
   auto& shared = ptx::dynamic_shared<Shared<C>>();
-  if (threadIdx.x == 0) {
-    ptx::prefetch_map(p.a), ptx::prefetch_map(p.b);
+  if (threadIdx.x < 32) {
+    if (threadIdx.x == 0) ptx::prefetch_map(p.a), ptx::prefetch_map(p.b);
     shared.operands.init(C.mma_warps());
     if (kHasScheduler) shared.answers.init(C.mma_warps() + 2 + kHasStoreWarp);
   }

@@ -66,8 +66,9 @@ struct Fragments {
   }
 };
 
-// Two sets of fragments take turns: one loads while the other multiplies. A stage is released as soon as its
-// second half is in registers, half a step before its last MMA.
+// Two sets of fragments take turns: one loads while the other multiplies. A stage is released once its second
+// half is in registers, half a step before its last MMA. The loop's exit comes before the release on purpose:
+// it keeps ptxas from moving the fence up to the loads, where the warp would stall with its MMAs unissued.
 template <Config C>
 NIBBLAS_DEVICE Accumulator<C> multiply(typename Shared<C>::Operands::Cursor& ring, int warp, Work work) {
   const LaneOffsets<C> at(warp, work);
@@ -79,13 +80,15 @@ NIBBLAS_DEVICE Accumulator<C> multiply(typename Shared<C>::Operands::Cursor& rin
   for (int left = work.steps;;) {
     second.load(stage, at, 1);
     first.multiply(acc);
+    if (--left == 0) break;
     ring.release_after_loads();
     ring.advance();
-    if (--left == 0) break;
     stage = ptx::shared_address(&ring.wait());
     first.load(stage, at, 0);
     second.multiply(acc);
   }
+  ring.release_after_loads();
+  ring.advance();
   second.multiply(acc);
   return acc;
 }

@@ -8,11 +8,12 @@
 namespace nibblas::gpu::sm80 {
 
 struct Config {
-  int tile_m;         // A multiple of 8.
-  int row_warps;      // Warps side by side in N, each on 32 rows of B. They share one copy of A.
-  int k_warps;        // Such teams of warps, which take turns at the steps of K.
-  int blocks_per_sm;  // Caps the registers.
-  int depth = 2;      // Steps that a warp has in flight or in hand, at twenty registers or more each.
+  int tile_m;          // A multiple of 8.
+  int row_warps;       // Warps side by side in N, each on 32 rows of B. They share one copy of A.
+  int k_warps;         // Such teams of warps, which take turns at the steps of K.
+  int blocks_per_sm;   // Caps the registers.
+  int depth = 2;       // Steps that a warp has in flight or in hand, at twenty registers or more each.
+  double step_cycles;  // An SM's cycles for one step of one tile, fitted to timings for the cost model.
 
   [[nodiscard]] NIBBLAS_HD constexpr int tile_n() const { return 32 * row_warps; }
   [[nodiscard]] NIBBLAS_HD constexpr int threads() const { return 32 * row_warps * k_warps; }
@@ -21,16 +22,13 @@ struct Config {
 };
 
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2},
-    Config{.tile_m = 8, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2},
-    Config{.tile_m = 16, .row_warps = 2, .k_warps = 4, .blocks_per_sm = 2},
-    Config{.tile_m = 16, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2},
-    Config{.tile_m = 16, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 3, .depth = 1},
-    Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1},
-    Config{.tile_m = 64, .row_warps = 8, .k_warps = 1, .blocks_per_sm = 1},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 116},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 120},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 135},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 111},
+    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 377},
+    Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1, .step_cycles = 978},
+    Config{.tile_m = 64, .row_warps = 8, .k_warps = 1, .blocks_per_sm = 1, .depth = 2, .step_cycles = 3230},
 };
 
 // Runs kCompiled[kernel].

@@ -13,7 +13,6 @@ struct Params {
   Problem problem;
   TileGrid grid;
   bool in_cluster;
-  int prefetch_steps;
 };
 
 template <Config C>
@@ -116,12 +115,12 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   const int first_slot = work.tile_n * C.row_warps;
   ptx::release_next_grid();
   prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
-                                                  min(work.steps, p.prefetch_steps));
+                                                  min(work.steps, C.k_warps * C.depth));
 
   const Accumulator<C> acc = multiply<C, kInput>(p.problem, shared, work, first_slot + row_warp, team);
 
   const float common = common_factor(p.problem) * kExpandShrink;
-  __syncthreads();  // The sums are about to overwrite A.
+  if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
   float* first = &shared.tile.sums[team][ptx::lane() % 4 * 2][32 * row_warp + ptx::lane() / 4];
 #pragma unroll
   for (int i = 0; i < C.tile_m; ++i) {
@@ -135,7 +134,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
 }
 
 void launch(int kernel, const Job& job) {
-  const Params p{job.problem, job.grid, job.in_cluster, job.prefetch_steps};
+  const Params p{job.problem, job.grid, job.in_cluster};
   with_index<kCompiled.size() * 3>(
       kernel * 3 + static_cast<int>(input_of(job.problem)), [&]<size_t kIndex>() {
         constexpr Config C = kConfig<kIndex / 3>;

@@ -70,15 +70,18 @@ template <Config C>
 NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, float common, int warp,
                                   Work work) {
   auto& tile = ptx::dynamic_shared<typename Shared<C>::Sums>();
+  const int team = warp / C.team_warps();
   __syncthreads();  // Both rings are idle.
 #pragma unroll
   for (int r = 0; r < C.row_tiles(); ++r) {
-    float* first = &tile.sums[0][ptx::lane() % 4 * 2][first_row_of_b<C>(warp) + 64 * r];
+    float* first = &tile.sums[team][ptx::lane() % 4 * 2][first_row_of_b<C>(warp) + 64 * r];
 #pragma unroll
     for (int i = 0; i < C.tile_m / 2; ++i)
-      first[(i / 4 * 8 + i % 2) * tile.kPitch + i / 2 % 2 * 8] = acc.sums[r][i];
+      first[(i / 4 * 8 + i % 2) * tile.kPitch + i / 2 % 2 * 8] =
+          team < work.steps || C.teams == 1 ? acc.sums[r][i] : 0;
   }
-  tile.template write<128 * C.consumers>(p.problem, common, slices_of(p), work.tile_m * C.tile_m, 0,
+  tile.template write<128 * C.consumers>(p.problem, common, slices_of(p), work.tile_m * C.tile_m,
+                                         p.in_cluster ? 0 : work.slice * p.problem.m,
                                          [&](int col) { return work.tile_n * C.tile_n + col; });
 }
 

@@ -10,16 +10,41 @@
 
 namespace nibblas::gpu::sm90 {
 
+// The second consumer's first run is half as long, so that one multiplies while the other promotes.
+template <Config C, DType kType>
+NIBBLAS_DEVICE void multiply_and_promote(MainLoop<C, kType>& loop, Accumulator<C>& acc, int steps,
+                                         int consumer) {
+  static_assert(C.row_tiles() == 1 && C.teams == 1);
+  acc = {};
+#pragma unroll 1
+  for (int run = kStepsBetweenPromotions >> consumer; steps > 0;
+       steps -= run, run = kStepsBetweenPromotions) {
+    Accumulator<C> partial;
+    loop.multiply(partial, min(steps, run));
+#pragma unroll
+    for (int i = 0; i < C.tile_m / 2; ++i) acc.sums[0][i] += partial.sums[0][i];
+  }
+}
+
 template <Config C, DType kType>
 NIBBLAS_DEVICE void consume(const Params& p, Shared<C>& shared, int warp) {
   MainLoop<C, kType> loop(shared, warp);
   BoxWriter<C> writer(p, shared, warp);
-  ptx::wait_for_prior_grid();
-  const float common = common_factor(p.problem) * kExpandShrink;
+  if constexpr (C.feed == Feed::fp8) {
+    ptx::wait_for_prior_grid();
+    if (threadIdx.x < 128) shared.table.entries[threadIdx.x] = p.table->entries[threadIdx.x];
+    ptx::barrier_sync(1 + C.consumers, 128 * C.consumers);
+  }
   for_each_tile<C>(p, [&](Work work) {
+    const float common = common_factor(p.problem) * (C.feed == Feed::fp8 ? 1 : kExpandShrink);
     Accumulator<C> acc;
-    loop.multiply(acc, work.steps);
-    p.store_by_tma ? writer.write(acc, common, work) : write_general(p, acc, common, warp, work);
+    if constexpr (C.feed == Feed::fp8) {
+      multiply_and_promote(loop, acc, work.steps, warp / 4);
+    } else {
+      loop.multiply(acc, work.steps);
+    }
+    C.teams == 1 && p.store_by_tma ? writer.write(acc, common, work)
+                                   : write_general(p, acc, common, warp, work);
   });
   writer.drain();
 }
@@ -29,17 +54,19 @@ template <size_t kIndex>
 constexpr Config kConfig = kCompiled[kIndex];
 
 template <size_t kIndex, DType kType>
-__global__ __launch_bounds__(kConfig<kIndex>.threads(),
-                             kConfig<kIndex>.blocks_per_sm) void gemm(const __grid_constant__ Params p) {
+__global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __grid_constant__ Params p) {
   constexpr Config C = kConfig<kIndex>;
   constexpr int kConsumerWarps = 4 * C.consumers;
   auto& shared = ptx::dynamic_shared<Shared<C>>();
   ptx::release_next_grid();
-  if (threadIdx.x == 0) shared.a.init(kConsumerWarps * (C.paired ? 2 : 1));
-  if (threadIdx.x == 32) shared.b.init(kConsumerWarps);
-  Cluster{C.paired ? 2 : 1, 0}.sync();
-
   const int warp = ptx::warp();
+  if (warp == 0) shared.a.init(C.team_warps() * C.blocks());
+  if (warp == 1) shared.b.init(C.team_warps());
+  if (threadIdx.x == 64) ptx::prefetch_map(p.a);
+  if (threadIdx.x == 96) ptx::prefetch_map(p.b);
+  if (threadIdx.x == 128 && p.store_by_tma) ptx::prefetch_map(p.d);
+  Cluster{C.blocks(), 0}.sync();
+
   if (warp < kConsumerWarps) {
     ptx::grow_registers<C.consumer_registers()>();
     consume<C, kType>(p, shared, warp);
@@ -47,6 +74,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
     ptx::shrink_registers<C.producer_registers()>();
     if (warp == kConsumerWarps && ptx::elect()) load_a(p, shared);
     if (warp == kConsumerWarps + 1 && ptx::elect()) load_b(p, shared);
+    if (warp == kConsumerWarps + 2 && ptx::elect()) prefetch_b<C>(p);
     __syncwarp();
     if (!p.store_by_tma) attend_general_write(p);
   }
@@ -57,8 +85,8 @@ namespace {
 template <size_t kIndex, DType kType>
 void launch(const Job& job) {
   constexpr Config C = kConfig<kIndex>;
-  constexpr int kBlocks = C.paired ? 2 : 1;
-  static_assert(sizeof(Shared<C>) + 1024 <= kSharedPerSm / C.blocks_per_sm && C.b_stages() >= 3);
+  constexpr int kBlocks = C.blocks();
+  static_assert(sizeof(Shared<C>) <= kSharedLimit && C.b_stages() >= 3);
   static_assert(sizeof(typename Shared<C>::Sums) <= sizeof(Shared<C>));
 
   const Problem& problem = job.problem;
@@ -67,17 +95,18 @@ void launch(const Job& job) {
            .d = {},
            .problem = problem,
            .grid = job.grid,
-           .store_by_tma = job.grid.splits == 1 && problem.d.dtype != DType::f32 &&
+           .store_by_tma = C.teams == 1 && job.grid.splits == 1 && problem.d.dtype != DType::f32 &&
                            tma_can_store(problem.d) && problem.epilogue.row_scale.data == nullptr,
-           .prefetch_steps = job.prefetch_steps};
+           .in_cluster = job.in_cluster,
+           .table = job.fp8_table};
   if (p.store_by_tma) p.d = floats_map(problem.d, C.box_rows());
-  const int resident = job.sms * C.blocks_per_sm / kBlocks;
+  const int resident = job.sms / kBlocks;
   const int workers = p.store_by_tma ? std::min(job.grid.size(), resident) : job.grid.size();
   gpu::launch<gemm<kIndex, kType>>(p,
                                    {.blocks = workers * kBlocks,
                                     .threads = C.threads(),
                                     .shared_bytes = sizeof(Shared<C>),
-                                    .cluster = kBlocks * job.grid.splits,
+                                    .cluster = kBlocks * (job.in_cluster ? job.grid.splits : 1),
                                     .dependent = job.dependent},
                                    job.queue);
 }
@@ -86,8 +115,10 @@ void launch(const Job& job) {
 
 void launch(int kernel, const Job& job) {
   with_index<kCompiled.size()>(kernel, [&]<size_t kIndex>() {
-    job.problem.a_float.dtype == DType::f16 ? launch<kIndex, DType::f16>(job)
-                                            : launch<kIndex, DType::bf16>(job);
+    if constexpr (kConfig<kIndex>.feed != Feed::fp8) {
+      if (job.problem.a_float.dtype == DType::f16) return launch<kIndex, DType::f16>(job);
+    }
+    launch<kIndex, DType::bf16>(job);
   });
 }
 

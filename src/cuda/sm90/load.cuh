@@ -8,8 +8,6 @@ namespace nibblas::gpu::sm90 {
 template <Config C>
 NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
   typename Shared<C>::RingOfA::Cursor ring(shared.a);
-  ptx::prefetch_map(p.a);
-  ptx::wait_for_prior_grid();
   for_each_tile<C>(p, [&](Work work) {
     const int m = work.tile_m * C.tile_m, end = (work.first_step + work.steps) * kStepK;
 #pragma unroll 1
@@ -17,13 +15,13 @@ NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
       auto& stage = ring.acquire();
       ring.commit(sizeof stage);
 #pragma unroll
-      for (int i = 0; i < C.a_stage_k / 64; ++i) {
+      for (int i = 0; i < C.a_stage_k / C.box_k(); ++i) {
+        const int col = (k / C.box_k() + i) * 64;  // In 16-bit elements.
         if constexpr (C.paired) {
           const int half = blockIdx.x % 2 * C.tile_m / 2;
-          ptx::load_box_for_pair(stage.boxes[i].bytes + half * 128, p.a, k + 64 * i, m + half,
-                                 ring.arrival());
+          ptx::load_box_for_pair(stage.boxes[i].bytes + half * 128, p.a, col, m + half, ring.arrival());
         } else {
-          ptx::load_box(stage.boxes[i].bytes, p.a, k + 64 * i, m, ring.arrival());
+          ptx::load_box(stage.boxes[i].bytes, p.a, col, m, ring.arrival());
         }
       }
     }
@@ -41,8 +39,9 @@ NIBBLAS_DEVICE int scale_bytes_in(const Fp4View& b, int step) {
 // Starts B on its way from DRAM while the prior kernel finishes.
 template <Config C>
 NIBBLAS_DEVICE void prefetch_b(const Params& p) {
-  const Work work = p.grid.at(blockIdx.x);
-  const int n = work.tile_n * C.tile_n, end = work.first_step + min(work.steps, p.prefetch_steps);
+  constexpr int kSteps = 3;  // More would queue ahead of the loads that the consumers are waiting for.
+  const Work work = tile_at<C>(p, first_tile<C>());
+  const int n = work.tile_n * C.tile_n, end = work.first_step + min(work.steps, kSteps);
 #pragma unroll 1
   for (int step = work.first_step; step < end; ++step) {
     ptx::prefetch_box_to_l2(p.b, step * kRowBytes, n);
@@ -55,9 +54,6 @@ NIBBLAS_DEVICE void prefetch_b(const Params& p) {
 template <Config C>
 NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared) {
   typename Shared<C>::RingOfB::Cursor ring(shared.b);
-  ptx::prefetch_map(p.b);
-  if constexpr (!C.paired) prefetch_b<C>(p);
-  ptx::wait_for_prior_grid();
   for_each_tile<C>(p, [&](Work work) {
     const int n = work.tile_n * C.tile_n;
 #pragma unroll 1

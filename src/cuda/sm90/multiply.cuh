@@ -18,15 +18,17 @@ struct Accumulator {
 // The first of a lane's rows of B, within the tile.
 template <Config C>
 NIBBLAS_DEVICE int first_row_of_b(int warp) {
-  return warp / 4 * 64 * C.row_tiles() + warp % 4 * 16 + ptx::lane() / 4;
+  return warp % C.team_warps() / 4 * 64 * C.row_tiles() + warp % 4 * 16 + ptx::lane() / 4;
 }
 
 template <Config C, DType kType>
 class MainLoop {
  public:
   NIBBLAS_DEVICE MainLoop(Shared<C>& shared, int warp)
-      : a_(shared.a),
-        b_(shared.b),
+      : team_(C.teams == 1 ? 0 : warp / C.team_warps()),
+        a_(shared.a, team_),
+        b_(shared.b, team_),
+        table_(shared.table),
         place_(first_row_of_b<C>(warp), ptx::lane() % 4),
         lane_(ptx::kept(ptx::lane())) {}
 
@@ -35,47 +37,51 @@ class MainLoop {
     Operands operands[2];
     Ticket last{}, current{};  // The stages of A that wgmma may still be reading.
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int step = team_; step < steps; step += C.teams) {
       load_weights();
       uint64_t a = 0;
 #pragma unroll
-      for (int part = 0; part < 4; ++part) {
+      for (int part = 0; part < kParts; ++part) {
         ptx::wgmma_wait<1>();  // The part before last has retired.
-        if (part % kPartsInStage == kPartsInStage / 2 && (part >= kPartsInStage || step > 0)) release_a(last);
+        // A part sooner would be safe in a stage of four, but ptxas then serialises every wgmma (C7513).
+        if (part % kPartsInStage == kPartsInStage / 2 && (part >= kPartsInStage || step > team_))
+          release_a(last);
         expand(part, operands[part % 2]);
         if (part % kPartsInStage == 0) {
           a = ptx::wgmma_descriptor(&a_.wait());
           last = current, current = a_.ticket();
-          a_.advance();
+          a_.template advance<C.teams>();
         }
-        issue(acc, operands[part % 2], a, part % kPartsInStage, part > 0 || step > 0);
+        issue(acc, operands[part % 2], a, part % kPartsInStage, part > 0 || step > team_);
       }
       // Every load from the stage has fed a wgmma by now, so none is pending and no fence is needed.
       if (lane_ == 0) b_.release();
-      b_.advance();
+      b_.template advance<C.teams>();
     }
     ptx::wgmma_wait<0>();
-    release_a(current);
+    if (C.teams == 1) release_a(current);  // Teams have no next tile, and may have had no step.
     for (auto& sums : acc.sums) ptx::pin(sums);
   }
 
  private:
-  static constexpr int kPartsInStage = C.a_stage_k / 32;
-  static constexpr ptx::Element kElement = kType == DType::bf16 ? ptx::Element::bf16 : ptx::Element::f16;
-  using Operands = uint4[2][C.row_tiles()];  // For the two k16 halves of a part.
+  static constexpr int kParts = 2 * kStepK / C.box_k(), kPartsInStage = 2 * C.a_stage_k / C.box_k();
+  static constexpr ptx::Element kElement = C.feed == Feed::fp8    ? ptx::Element::e4m3
+                                           : kType == DType::bf16 ? ptx::Element::bf16
+                                                                  : ptx::Element::f16;
+  using Operands = uint4[2][C.row_tiles()];  // For the two halves of a part, each 32 bytes of A.
 
   NIBBLAS_DEVICE void load_weights() {
     const auto& stage = b_.wait();
 #pragma unroll
     for (int i = 0; i < 2 * C.row_tiles(); ++i) {
-      weights_[i / 2][i % 2].load(stage, place_, i / 2 * 64 + i % 2 * 8);
+      weights_[i / 2][i % 2].load(stage, place_, i / 2 * 64 + i % 2 * 8, table_);
     }
   }
 
   NIBBLAS_DEVICE void expand(int part, Operands& operands) const {
 #pragma unroll
     for (int r = 0; r < C.row_tiles(); ++r) {
-      const uint4 upper = weights_[r][0].pairs(part), lower = weights_[r][1].pairs(part);
+      const uint4 upper = weights_[r][0].expanded(part), lower = weights_[r][1].expanded(part);
       operands[0][r] = {upper.x, lower.x, upper.y, lower.y};
       operands[1][r] = {upper.z, lower.z, upper.w, lower.w};
     }
@@ -85,11 +91,11 @@ class MainLoop {
                                    bool keep) {
     ptx::wgmma_fence();
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int offset = part / 2 * sizeof(Box<C.tile_m>) + part % 2 * 64 + half * 32;
+    for (int i = 0; i < 2; ++i) {
+      const int at = part * 2 + i, offset = at / 4 * sizeof(Box<C.tile_m>) + at % 4 * 32;
 #pragma unroll
       for (int r = 0; r < C.row_tiles(); ++r) {
-        ptx::wgmma<kElement>(acc.sums[r], operands[half][r], stage + offset / 16, keep || half > 0);
+        ptx::wgmma<kElement>(acc.sums[r], operands[i][r], stage + offset / 16, keep || i > 0);
       }
     }
     ptx::wgmma_commit();
@@ -104,8 +110,10 @@ class MainLoop {
   }
 
   using Row = WeightRow<C.feed, kType>;
+  int team_;
   typename Shared<C>::RingOfA::Cursor a_;
   typename Shared<C>::RingOfB::Cursor b_;
+  const Fp8Table& table_;
   typename Row::Place place_;
   uint32_t lane_;
   Row weights_[C.row_tiles()][2];

@@ -5,6 +5,7 @@
 #include "cuda/common/operand_stage.cuh"
 #include "cuda/common/ring.cuh"
 #include "cuda/sm90/config.h"
+#include "cuda/sm90/fp8.h"
 
 namespace nibblas::gpu::sm90 {
 
@@ -13,10 +14,11 @@ struct Params {
   Problem problem;
   TileGrid grid;      // Of pairs' tiles, if blocks are paired.
   bool store_by_tma;  // Otherwise a block has one tile, and its sums go through TileSums.
-  int prefetch_steps;
+  bool in_cluster;
+  const Fp8Table* table;
 };
 
-// Rows of 128 bytes under the 128-byte swizzle: 64 of K in A, or 64 of N in D.
+// Rows of 128 bytes under the 128-byte swizzle: 64 or 128 of K in A, or 64 of N in D.
 template <int kRows>
 struct alignas(1024) Box {
   uint8_t bytes[kRows * 128];
@@ -25,30 +27,43 @@ struct alignas(1024) Box {
 template <Config C>
 struct Shared {
   struct StageOfA {
-    Box<C.tile_m> boxes[C.a_stage_k / 64];
+    Box<C.tile_m> boxes[C.a_stage_k / C.box_k()];
   };
   using RingOfA = Ring<StageOfA, C.a_stages>;
   using RingOfB = Ring<OperandStage<C.tile_n>, C.b_stages()>;
-  using Sums = TileSums<1, C.tile_m, C.tile_n>;  // Laid over the rings once they are idle.
+  using Sums = TileSums<C.teams, C.tile_m, C.tile_n>;  // Laid over the rings once they are idle.
 
   RingOfA a;
   RingOfB b;
   Box<C.box_rows()> d[C.consumers][2];
+  Fp8Table table;  // Only Feed::fp8 uses it.
 };
 
+template <Config C>
+NIBBLAS_DEVICE int first_tile() {
+  return blockIdx.x / C.blocks();
+}
+
+template <Config C>
+NIBBLAS_DEVICE Work tile_at(const Params& p, int index) {
+  Work work = p.grid.at(index);
+  work.tile_n = work.tile_n * C.blocks() + blockIdx.x % C.blocks();
+  return work;
+}
+
+// Waits for the prior kernel too, but only once the first tile's divisions are done.
 template <Config C, class Body>
 NIBBLAS_DEVICE void for_each_tile(const Params& p, Body body) {
-  constexpr int kBlocks = C.paired ? 2 : 1;
 #pragma unroll 1
-  for (int index = blockIdx.x / kBlocks; index < p.grid.size(); index += gridDim.x / kBlocks) {
-    Work work = p.grid.at(index);
-    work.tile_n = work.tile_n * kBlocks + blockIdx.x % kBlocks;
+  for (int index = first_tile<C>(); index < p.grid.size(); index += gridDim.x / C.blocks()) {
+    const Work work = tile_at<C>(p, index);
+    ptx::wait_for_prior_grid();
     body(work);
   }
 }
 
 NIBBLAS_DEVICE Cluster slices_of(const Params& p) {
-  return {p.grid.splits, static_cast<int>(blockIdx.x % p.grid.splits)};
+  return p.in_cluster ? Cluster{p.grid.splits, static_cast<int>(blockIdx.x % p.grid.splits)} : Cluster{1, 0};
 }
 
 }  // namespace nibblas::gpu::sm90
