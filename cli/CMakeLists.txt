@@ -17,4 +17,3 @@ target_link_libraries(nibblas_cli PRIVATE nibblas_bench nibblas_checkpoint CLI11
                                           nlohmann_json::nlohmann_json)
 set_target_properties(nibblas_cli PROPERTIES OUTPUT_NAME nibblas RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 nibblas_optimise(nibblas_cli -O1)  # No hot loop lives here.
-set_source_files_properties(selftest.cpp tune.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

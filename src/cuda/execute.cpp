@@ -89,8 +89,6 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
 
           .sms = card.device->sms,
           .queue = queue};
-  if (entry.in_fp8)
-    job.fp8_table = &reinterpret_cast<sm90::Fp8State*>(workspace + layout.fp8_state)->table_of_b;
   if (layout.ledger_bytes > 0) {
     job.ledger = reinterpret_cast<uint32_t*>(workspace + layout.ledger);
     check(cudaMemsetAsync(job.ledger, 0, layout.ledger_bytes, static_cast<cudaStream_t>(queue.stream)),
@@ -119,8 +117,7 @@ void execute(const Problem& problem, const Plan& plan, const Card& card, const W
     if (layout.align_a && !rows.a_is_fp4) align(rows.a_float, base + layout.a_values, queue);
 #if NIBBLAS_HAS_SM90
     if (plan.entry->in_fp8) {
-      rows = sm90::prepare_fp8(rows, base + layout.prepared_a,
-                               reinterpret_cast<sm90::Fp8State*>(base + layout.fp8_state), queue);
+      rows.a_fp4 = sm90::to_fp8(rows.a_fp4, base + layout.prepared_a, queue);
     } else if (plan.entry->prepares_a) {
       rows = sm90::prepare(rows, base + layout.prepared_a, queue);
     }
@@ -128,6 +125,9 @@ void execute(const Problem& problem, const Plan& plan, const Card& card, const W
     for (int64_t col = 0; col < problem.n; col += layout.slab_n) {
       Problem slab = columns_of(rows, col, layout.slab_n);
       if (layout.align_b) align(slab.b, base + layout.b_codes, base + layout.b_scales, queue);
+#if NIBBLAS_HAS_SM90
+      if (plan.entry->in_fp8) slab.b = sm90::to_fp8(slab.b, base + layout.prepared_b, queue);
+#endif
       multiply(slab, plan, card, layout, base, queue);
     }
   }

@@ -14,6 +14,6 @@ target_link_libraries(nibblas PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 
 # The slowest to compile come first.
 nibblas_cuda_sources(nibblas "${sm120_archs};${sm120_model_archs}" cuda/sm120/gemm.cu)
-nibblas_cuda_sources(nibblas "${sm90_archs}" cuda/sm90/gemm.cu cuda/sm90/prepare.cu cuda/sm90/prepare_fp8.cu)
+nibblas_cuda_sources(nibblas "${sm90_archs}" cuda/sm90/gemm.cu cuda/sm90/prepare.cu cuda/sm90/fp8.cu)
 nibblas_cuda_sources(nibblas "${portable_archs}" cuda/sm80/gemm.cu cuda/common/passes.cu
   cuda/quantize/dequantize.cu cuda/quantize/quantize.cu cuda/quantize/swizzle.cu)

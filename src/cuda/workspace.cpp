@@ -13,9 +13,9 @@
 namespace nibblas::gpu {
 namespace {
 
-constexpr int64_t kBudgetOfA = int64_t{336} << 20;
-constexpr int64_t kBudgetOfB = int64_t{64} << 20;
-constexpr int64_t kBudgetOfSums = int64_t{64} << 20;
+constexpr int64_t kBudgetOfA = int64_t{320} << 20;
+constexpr int64_t kBudgetOfB = int64_t{128} << 20;
+constexpr int64_t kBudgetOfSums = int64_t{48} << 20;
 
 bool is_addressable(const Fp4View& x) {
   return is_aligned(x.codes, x.stride) && is_aligned(x.scales, x.cols / 2);
@@ -29,10 +29,11 @@ int64_t rows_within(int64_t budget, int64_t row_bytes, int64_t rows, int tile) {
 }
 
 // Each slab ends in a partly empty wave of tiles. Of the sizes down to half the largest, this wastes least.
-int64_t slab_of_fewest_waves(const Problem& p, const Plan& plan, const Card& card, int64_t largest) {
+int64_t slab_of_fewest_waves(const Problem& p, const Plan& plan, const Card& card, int64_t largest,
+                             int64_t slab_n) {
   const auto waves_of = [&](int64_t rows) {
     const int64_t area =
-        int64_t{grid_of(plan, rows, p.n, p.k).size()} * ceil_div(plan.entry->tile_n, kPanelRows);
+        int64_t{grid_of(plan, rows, slab_n, p.k).size()} * ceil_div(plan.entry->tile_n, kPanelRows);
     return ceil_div(area, card.device->sms);
   };
   const auto waves_with = [&](int64_t slab) { return p.m / slab * waves_of(slab) + waves_of(p.m % slab); };
@@ -62,13 +63,16 @@ WorkspaceLayout workspace_layout(const Problem& p, const Plan& plan, const Card&
                                : entry.prepares_a ? sm90::prepared_row_bytes(p.k)
                                                   : 0;
   const int64_t sum_bytes = plan.splits > 1 && !layout.in_cluster ? 4 * plan.splits : 0;
-  if (layout.align_b) layout.slab_n = rows_within(kBudgetOfB, codes_row + scales_row, p.n, entry.tile_n);
+  const int64_t prepared_b_row = entry.in_fp8 ? prepared_row : 0;
+  const std::size_t header = entry.in_fp8 ? sizeof(sm90::Fp8Header) : 0;
+  layout.slab_n = rows_within(kBudgetOfB, (layout.align_b ? codes_row + scales_row : 0) + prepared_b_row, p.n,
+                              entry.tile_n);
   layout.slab_n =
       rows_within(kBudgetOfSums, sum_bytes * std::min<int64_t>(p.m, 768), layout.slab_n, entry.tile_n);
   layout.slab_m =
       std::min(rows_within(kBudgetOfA, a_values_row + a_scales_row + prepared_row, p.m, entry.tile_m),
                rows_within(kBudgetOfSums, sum_bytes * layout.slab_n, p.m, entry.tile_m));
-  if (layout.slab_m < p.m) layout.slab_m = slab_of_fewest_waves(p, plan, card, layout.slab_m);
+  if (layout.slab_m < p.m) layout.slab_m = slab_of_fewest_waves(p, plan, card, layout.slab_m, layout.slab_n);
 
   const bool modelled = card.backend_of(entry) == Backend::sm120_model;
   if (modelled && sm120::kCompiled.at(entry.kernel).schedule == sm120::Schedule::launch_control) {
@@ -84,8 +88,8 @@ WorkspaceLayout workspace_layout(const Problem& p, const Plan& plan, const Card&
   layout.a_scales = take(a_scales_row * round_up(layout.slab_m, kPanelRows));
   layout.b_codes = take(layout.align_b ? codes_row * layout.slab_n : 0);
   layout.b_scales = take(layout.align_b ? swizzled_scales_size(layout.slab_n, p.k) : 0);
-  layout.prepared_a = take(prepared_row * layout.slab_m);
-  layout.fp8_state = take(entry.in_fp8 ? sizeof(sm90::Fp8State) : 0);
+  layout.prepared_a = take(header + prepared_row * layout.slab_m);
+  layout.prepared_b = take(header + prepared_b_row * layout.slab_n);
   layout.sums = take(sum_bytes * layout.slab_m * sums_stride(layout.slab_n));
   if (layout.bytes > 0) layout.bytes += WorkspaceLayout::kAlignment;
   return layout;

@@ -15,7 +15,7 @@ struct WorkspaceLayout {
   bool align_a = false, align_b = false;  // Copy an operand that 16-byte loads cannot address.
   bool in_cluster = false;                // Where a split K is added up; else it goes through `sums`.
   // Offsets from the workspace's first aligned byte.
-  std::size_t a_values = 0, a_scales = 0, b_codes = 0, b_scales = 0, prepared_a = 0, fp8_state = 0, sums = 0,
+  std::size_t a_values = 0, a_scales = 0, b_codes = 0, b_scales = 0, prepared_a = 0, prepared_b = 0, sums = 0,
               ledger = 0;
   std::size_t ledger_bytes = 0;
   std::size_t bytes = 0;  // With room to align the start.

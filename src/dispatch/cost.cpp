@@ -14,7 +14,13 @@ namespace {
 constexpr double kFp4Bytes = 9.0 / 16;
 
 double a_element_bytes(const Entry& entry, const Task& task) {
-  return task.a_is_fp4 && entry.backend != Backend::sm90 ? kFp4Bytes : 2;
+  if (entry.backend == Backend::sm90) return entry.in_fp8 ? 1 : 2;
+  return task.a_is_fp4 ? kFp4Bytes : 2;
+}
+
+// How many tiles are in progress at once.
+int workers_of(const Entry& entry, const Card& card) {
+  return card.device->sms / (entry.backend == Backend::sm90 ? sm90::kCompiled.at(entry.kernel).blocks() : 1);
 }
 
 // A plan's tiles, shared out over the SMs.
@@ -56,9 +62,9 @@ double sm80_cycles(const sm80::Config& c, const Load& load, const Task& task, co
 double serial_cycles(const Entry& entry, const Load& load, const Task& task, const Card& card) {
   const double splits = load.grid.splits;
   double cycles = entry.backend == Backend::sm90 ? 0 : 1530;
+  if (entry.in_fp8) return 10000 + 0.001 * static_cast<double>((task.m + task.n) * task.k);
   if (entry.prepares_a)
     cycles += 1980 + static_cast<double>(task.m * task.k) * (task.a_is_fp4 ? 0.00162 : 0.00232);
-  if (entry.in_fp8) cycles += 6000;
   if (splits == 1) return cycles;
   if (!card.splits_in_cluster(entry, load.grid))
     return cycles + 6820 + 0.00344 * splits * static_cast<double>(task.m * task.n);
@@ -75,10 +81,10 @@ double serial_cycles(const Entry& entry, const Load& load, const Task& task, con
 int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
   if (entry.swizzle != 0) return entry.swizzle;
   const double a_bytes = entry.tile_m * a_element_bytes(entry, task);
-  const double b_bytes = entry.tile_n * kFp4Bytes;
+  const double b_bytes = entry.tile_n * (entry.in_fp8 ? 1 : kFp4Bytes);
   // A wave reads least when it is as wide as it is tall, in bytes. A wider strip is better still, so long as
   // its part of B stays in L2 from wave to wave.
-  const double square = std::sqrt(card.device->sms * a_bytes / b_bytes);
+  const double square = std::sqrt(workers_of(entry, card) * a_bytes / b_bytes);
   const double resident =
       0.3 * static_cast<double>(card.device->l2_bytes) / (b_bytes * static_cast<double>(task.k + 1));
   return static_cast<int>(
@@ -88,10 +94,9 @@ int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
 double estimated_us(const Plan& plan, const Task& task, const Card& card) {
   const Entry& entry = *plan.entry;
   const TileGrid grid = grid_of(plan, task.m, task.n, task.k);
-  const int workers =
-      card.device->sms / (entry.backend == Backend::sm90 ? sm90::kCompiled.at(entry.kernel).blocks() : 1);
+
   const Load load{grid, static_cast<double>(ceil_div(grid.steps, grid.splits)),
-                  static_cast<double>(ceil_div(grid.size(), workers))};
+                  static_cast<double>(ceil_div(grid.size(), workers_of(entry, card)))};
   const double cycles =
       entry.backend == Backend::sm120  ? sm120_cycles(sm120::kCompiled.at(entry.kernel), load, card)
       : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load)

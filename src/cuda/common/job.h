@@ -9,10 +9,6 @@
 
 namespace nibblas::gpu {
 
-namespace sm90 {
-struct Fp8Table;
-}
-
 struct Job {
   // Not empty, and every row of A and B starts on a 16-byte boundary. If K is split and not `in_cluster`,
   // D is fp32 with `grid.splits * m` rows, and slice s goes to the rows from `s * m`.
@@ -22,7 +18,6 @@ struct Job {
   bool dependent = false;   // Start while the prior kernel in the stream is still running.
   int sms = 0;
   uint32_t* ledger = nullptr;  // For the model of cluster launch control.
-  const sm90::Fp8Table* fp8_table = nullptr;
   Queue queue;
 };
 

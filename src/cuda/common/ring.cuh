@@ -53,7 +53,12 @@ struct Ring {
     }
 
     // Writer. Blocks until every reader has released the stage; the first lap does not wait.
-    NIBBLAS_DEVICE Stage& acquire() const { return await(ring_->empty, phase_ ^ 1); }
+    NIBBLAS_DEVICE Stage& acquire() const {
+      // The time limit lets it sleep. Spinning would take issue slots from a reader on the same scheduler.
+      while (!::cuda::ptx::mbarrier_try_wait_parity(&ring_->empty[index_], phase_ ^ 1, uint32_t{100000})) {
+      }
+      return ring_->stages[index_];
+    }
     // Writer. The barrier on which the stage's copies complete.
     NIBBLAS_DEVICE uint64_t* arrival() const { return &ring_->full[index_]; }
     // Writer, one thread. Tells readers to expect that many bytes of copies.
@@ -63,7 +68,11 @@ struct Ring {
     }
 
     // Reader. Blocks until the stage is full.
-    NIBBLAS_DEVICE Stage& wait() const { return await(ring_->full, phase_); }
+    NIBBLAS_DEVICE Stage& wait() const {
+      while (!::cuda::ptx::mbarrier_try_wait_parity(arrival(), phase_)) {
+      }
+      return ring_->stages[index_];
+    }
     // Reader, one thread for each of init()'s releases.
     NIBBLAS_DEVICE void release() const { ticket().release(); }
     // Reader. Releases this stage later, when the cursor has moved on.
@@ -77,12 +86,6 @@ struct Ring {
     }
 
    private:
-    NIBBLAS_DEVICE Stage& await(uint64_t* barriers, uint32_t phase) const {
-      while (!::cuda::ptx::mbarrier_try_wait_parity(&barriers[index_], phase)) {
-      }
-      return ring_->stages[index_];
-    }
-
     Ring* ring_;
     uint32_t index_, phase_ = 0;
   };

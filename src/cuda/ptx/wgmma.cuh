@@ -1,4 +1,4 @@
-// Hopper's warpgroup MMA, with the 64-row operand in registers and the other in shared memory.
+// Hopper's warpgroup MMA.
 #pragma once
 
 #include "cuda/ptx/basic.cuh"
@@ -26,53 +26,55 @@ NIBBLAS_DEVICE void pin(float (&registers)[kCount]) {
   for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
 }
 
-enum class Element { bf16, f16, e4m3 };
-
 // Inline PTX cannot take an array, so the accumulators of each width are spelled out.
 // clang-format off
 #define NIBBLAS_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
                      "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
 #define NIBBLAS_D16 NIBBLAS_8(0)
 #define NIBBLAS_D32 NIBBLAS_D16, NIBBLAS_8(8)
-#define NIBBLAS_D48 NIBBLAS_D32, NIBBLAS_8(16)
-#define NIBBLAS_D64 NIBBLAS_D48, NIBBLAS_8(24)
+#define NIBBLAS_D64 NIBBLAS_D32, NIBBLAS_8(16), NIBBLAS_8(24)
 #define NIBBLAS_D96 NIBBLAS_D64, NIBBLAS_8(32), NIBBLAS_8(40)
 #define NIBBLAS_D128 NIBBLAS_D96, NIBBLAS_8(48), NIBBLAS_8(56)
-#define NIBBLAS_D160 NIBBLAS_D128, NIBBLAS_8(64), NIBBLAS_8(72)
-#define NIBBLAS_D192 NIBBLAS_D160, NIBBLAS_8(80), NIBBLAS_8(88)
-#define NIBBLAS_D256 NIBBLAS_D192, NIBBLAS_8(96), NIBBLAS_8(104), NIBBLAS_8(112), NIBBLAS_8(120)
+#define NIBBLAS_D192 NIBBLAS_D128, NIBBLAS_8(64), NIBBLAS_8(72), NIBBLAS_8(80), NIBBLAS_8(88)
+#define NIBBLAS_D208 NIBBLAS_D192, NIBBLAS_8(96)
+#define NIBBLAS_D256 NIBBLAS_D208, NIBBLAS_8(104), NIBBLAS_8(112), NIBBLAS_8(120)
 #define NIBBLAS_R16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define NIBBLAS_R32 NIBBLAS_R16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define NIBBLAS_R48 NIBBLAS_R32 ",%16,%17,%18,%19,%20,%21,%22,%23"
-#define NIBBLAS_R64 NIBBLAS_R48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NIBBLAS_R64 NIBBLAS_R32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NIBBLAS_R96 NIBBLAS_R64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NIBBLAS_R128 NIBBLAS_R96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define NIBBLAS_R160 NIBBLAS_R128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
-#define NIBBLAS_R192 NIBBLAS_R160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define NIBBLAS_R256 NIBBLAS_R192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-                                  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define NIBBLAS_ASM(N, TYPES, A, B, KEEP, TAIL)                                                            \
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " KEEP ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES \
-               " {" NIBBLAS_R##N "}, {" A "}, " B ", keep, 1, 1" TAIL "; }"                                \
-               : NIBBLAS_D##N : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(static_cast<int>(keep)))
-#define NIBBLAS_WGMMA(N, A, B, KEEP)                                                        \
-  template <Element kElement>                                                               \
-  NIBBLAS_DEVICE void wgmma(float (&d)[N / 2], const uint4& a, uint64_t b, bool keep) {     \
-    if constexpr (kElement == Element::bf16) NIBBLAS_ASM(N, "k16.f32.bf16.bf16", A, B, KEEP, ", 0"); \
-    if constexpr (kElement == Element::f16) NIBBLAS_ASM(N, "k16.f32.f16.f16", A, B, KEEP, ", 0");    \
-    if constexpr (kElement == Element::e4m3) NIBBLAS_ASM(N, "k32.f32.e4m3.e4m3", A, B, KEEP, "");    \
+#define NIBBLAS_R192 NIBBLAS_R128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
+                                  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NIBBLAS_R208 NIBBLAS_R192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NIBBLAS_R256 NIBBLAS_R208 ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119" \
+                                  ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define NIBBLAS_ASM(N, TYPE, A, B, KEEP)                                                            \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " KEEP ", 0;"                                  \
+               "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE                      \
+               " {" NIBBLAS_R##N "}, {" A "}, " B ", keep, 1, 1, 0; }"                              \
+               : NIBBLAS_D##N : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(int{keep}))
+#define NIBBLAS_WGMMA(N, A, B, KEEP)                                                                \
+  template <DType kType>                                                                            \
+  NIBBLAS_DEVICE void wgmma(float (&d)[N / 2], const uint4& a, uint64_t b, bool keep) {             \
+    if constexpr (kType == DType::bf16) NIBBLAS_ASM(N, "bf16", A, B, KEEP);                         \
+    if constexpr (kType == DType::f16) NIBBLAS_ASM(N, "f16", A, B, KEEP);                           \
   }
 
-// d = a * b^T + (keep ? d : 0), over 32 bytes of k.
+// d = a * b^T + (keep ? d : 0) over 16 of k, with a in registers.
 NIBBLAS_WGMMA(16, "%8,%9,%10,%11", "%12", "%13")
 NIBBLAS_WGMMA(32, "%16,%17,%18,%19", "%20", "%21")
-NIBBLAS_WGMMA(48, "%24,%25,%26,%27", "%28", "%29")
 NIBBLAS_WGMMA(64, "%32,%33,%34,%35", "%36", "%37")
 NIBBLAS_WGMMA(96, "%48,%49,%50,%51", "%52", "%53")
 NIBBLAS_WGMMA(128, "%64,%65,%66,%67", "%68", "%69")
-NIBBLAS_WGMMA(160, "%80,%81,%82,%83", "%84", "%85")
 NIBBLAS_WGMMA(192, "%96,%97,%98,%99", "%100", "%101")
 NIBBLAS_WGMMA(256, "%128,%129,%130,%131", "%132", "%133")
+
+// The same over 32 of k in e4m3, with both operands in shared memory.
+NIBBLAS_DEVICE void wgmma_e4m3(float (&d)[104], uint64_t a, uint64_t b, bool keep) {
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %106, 0;"
+               "wgmma.mma_async.sync.aligned.m64n208k32.f32.e4m3.e4m3 {" NIBBLAS_R208 "}, %104, %105, keep, 1, 1; }"
+               : NIBBLAS_D208 : "l"(a), "l"(b), "r"(int{keep}));
+}
 // clang-format on
 
 }  // namespace nibblas::ptx

@@ -11,7 +11,7 @@ namespace nibblas::gpu::sm90 {
 enum class Feed {
   direct,    // A comes straight from the caller, and each lane gathers its codes of B into A's order.
   prepared,  // A pass over A has put it into the order in which lanes find B's codes: see prepare.cu.
-  fp8,       // The same, with both operands re-rounded: see fp8.h.
+  fp8,       // Both operands have been re-rounded to FP8: see fp8.h.
 };
 
 inline constexpr int kSharedLimit = 232448;
@@ -46,8 +46,8 @@ struct Config {
   // B's ring takes the shared memory that is left. Its stages are small, and they come from further away.
   [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const {
     const int fixed =
-        3 * 1024 + a_stages * tile_m * a_stage_k / box_k() * 128 + consumers * 2 * box_rows() * 128;
-    return (kSharedLimit - fixed) / (tile_n * 72) / teams * teams;
+        2 * 1024 + a_stages * tile_m * a_stage_k / box_k() * 128 + consumers * 2 * box_rows() * 128;
+    return (kSharedLimit - fixed) / (tile_n * (feed == Feed::fp8 ? 128 : 72)) / teams * teams;
   }
 
   friend constexpr bool operator==(const Config&, const Config&) = default;
@@ -74,11 +74,10 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2680},
     Config{
         .tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2570},
-    Config{.tile_m = 192, .feed = Feed::fp8, .a_stages = 6, .step_cycles = 1250},
-    Config{.tile_m = 192, .feed = Feed::fp8, .a_stages = 6, .paired = true, .step_cycles = 1220},
+    Config{.tile_m = 208, .feed = Feed::fp8, .a_stages = 5, .paired = true, .step_cycles = 1100},
 };
 
-// Runs kCompiled[kernel]. Unless its feed is direct, the problem is what prepare() or prepare_fp8() returned.
+// Runs kCompiled[kernel]. Unless its feed is direct, the operands are what prepare() or to_fp8() returned.
 void launch(int kernel, const Job& job);
 
 constexpr int64_t prepared_row_bytes(int64_t k) { return 2 * round_up(k, kStepK); }

@@ -7,42 +7,19 @@
 #include "cuda/common/launch.h"
 #include "cuda/sm90/epilogue.cuh"
 #include "cuda/sm90/load.cuh"
+#include "cuda/sm90/multiply_fp8.cuh"
 
 namespace nibblas::gpu::sm90 {
 
-// The second consumer's first run is half as long, so that one multiplies while the other promotes.
-template <Config C, DType kType>
-NIBBLAS_DEVICE void multiply_and_promote(MainLoop<C, kType>& loop, Accumulator<C>& acc, int steps,
-                                         int consumer) {
-  static_assert(C.row_tiles() == 1 && C.teams == 1);
-  acc = {};
-#pragma unroll 1
-  for (int run = kStepsBetweenPromotions >> consumer; steps > 0;
-       steps -= run, run = kStepsBetweenPromotions) {
-    Accumulator<C> partial;
-    loop.multiply(partial, min(steps, run));
-#pragma unroll
-    for (int i = 0; i < C.tile_m / 2; ++i) acc.sums[0][i] += partial.sums[0][i];
-  }
-}
-
 template <Config C, DType kType>
 NIBBLAS_DEVICE void consume(const Params& p, Shared<C>& shared, int warp) {
-  MainLoop<C, kType> loop(shared, warp);
+  constexpr bool kFp8 = C.feed == Feed::fp8;
+  std::conditional_t<kFp8, Fp8Loop<C>, MainLoop<C, kType>> loop(shared, warp);
   BoxWriter<C> writer(p, shared, warp);
-  if constexpr (C.feed == Feed::fp8) {
-    ptx::wait_for_prior_grid();
-    if (threadIdx.x < 128) shared.table.entries[threadIdx.x] = p.table->entries[threadIdx.x];
-    ptx::barrier_sync(1 + C.consumers, 128 * C.consumers);
-  }
   for_each_tile<C>(p, [&](Work work) {
-    const float common = common_factor(p.problem) * (C.feed == Feed::fp8 ? 1 : kExpandShrink);
+    const float common = common_factor(p.problem) * (kFp8 ? 1 : kExpandShrink);
     Accumulator<C> acc;
-    if constexpr (C.feed == Feed::fp8) {
-      multiply_and_promote(loop, acc, work.steps, warp / 4);
-    } else {
-      loop.multiply(acc, work.steps);
-    }
+    loop.multiply(acc, work.steps);
     C.teams == 1 && p.store_by_tma ? writer.write(acc, common, work)
                                    : write_general(p, acc, common, warp, work);
   });
@@ -74,13 +51,17 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __gri
     ptx::shrink_registers<C.producer_registers()>();
     if (warp == kConsumerWarps && ptx::elect()) load_a(p, shared);
     if (warp == kConsumerWarps + 1 && ptx::elect()) load_b(p, shared);
-    if (warp == kConsumerWarps + 2 && ptx::elect()) prefetch_b<C>(p);
+    if (C.feed != Feed::fp8 && warp == kConsumerWarps + 2 && ptx::elect()) prefetch_b<C>(p);
     __syncwarp();
     if (!p.store_by_tma) attend_general_write(p);
   }
 }
 
 namespace {
+
+CUtensorMap fp8_map(const Fp4View& x, int box_rows) {
+  return tensor_map({x.codes, 1, x.rows, x.cols, x.stride, box_rows, kStepK});
+}
 
 template <size_t kIndex, DType kType>
 void launch(const Job& job) {
@@ -90,15 +71,15 @@ void launch(const Job& job) {
   static_assert(sizeof(typename Shared<C>::Sums) <= sizeof(Shared<C>));
 
   const Problem& problem = job.problem;
-  Params p{.a = floats_map(problem.a_float, C.tile_m / kBlocks),
-           .b = codes_map(problem.b, C.tile_n),
+  Params p{.a = C.feed == Feed::fp8 ? fp8_map(problem.a_fp4, C.tile_m / kBlocks)
+                                    : floats_map(problem.a_float, C.tile_m / kBlocks),
+           .b = C.feed == Feed::fp8 ? fp8_map(problem.b, C.tile_n) : codes_map(problem.b, C.tile_n),
            .d = {},
            .problem = problem,
            .grid = job.grid,
            .store_by_tma = C.teams == 1 && job.grid.splits == 1 && problem.d.dtype != DType::f32 &&
                            tma_can_store(problem.d) && problem.epilogue.row_scale.data == nullptr,
-           .in_cluster = job.in_cluster,
-           .table = job.fp8_table};
+           .in_cluster = job.in_cluster};
   if (p.store_by_tma) p.d = floats_map(problem.d, C.box_rows());
   const int resident = job.sms / kBlocks;
   const int workers = p.store_by_tma ? std::min(job.grid.size(), resident) : job.grid.size();

@@ -16,7 +16,7 @@ NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
       ring.commit(sizeof stage);
 #pragma unroll
       for (int i = 0; i < C.a_stage_k / C.box_k(); ++i) {
-        const int col = (k / C.box_k() + i) * 64;  // In 16-bit elements.
+        const int col = k + i * C.box_k();
         if constexpr (C.paired) {
           const int half = blockIdx.x % 2 * C.tile_m / 2;
           ptx::load_box_for_pair(stage.boxes[i].bytes + half * 128, p.a, col, m + half, ring.arrival());
@@ -59,10 +59,15 @@ NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared) {
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
       auto& stage = ring.acquire();
-      const int scale_bytes = scale_bytes_in(p.problem.b, step);
-      ring.commit(sizeof stage.codes + panels_of(C.tile_n) * scale_bytes);
-      ptx::load_box(stage.codes, p.b, step * kRowBytes, n, ring.arrival());
-      stage.load_scales(p.problem.b, n, step, scale_bytes, ring.arrival());
+      if constexpr (C.feed == Feed::fp8) {
+        ring.commit(sizeof stage);
+        ptx::load_box(stage.bytes, p.b, step * kStepK, n, ring.arrival());
+      } else {
+        const int scale_bytes = scale_bytes_in(p.problem.b, step);
+        ring.commit(sizeof stage.codes + panels_of(C.tile_n) * scale_bytes);
+        ptx::load_box(stage.codes, p.b, step * kRowBytes, n, ring.arrival());
+        stage.load_scales(p.problem.b, n, step, scale_bytes, ring.arrival());
+      }
     }
   });
 }

@@ -21,6 +21,12 @@ NIBBLAS_DEVICE int first_row_of_b(int warp) {
   return warp % C.team_warps() / 4 * 64 * C.row_tiles() + warp % 4 * 16 + ptx::lane() / 4;
 }
 
+// A stage of A is refilled by both blocks of a pair, so both must hear that it is free.
+template <Config C>
+NIBBLAS_DEVICE void release_a(Ticket stage, uint32_t lane) {
+  if (lane < C.blocks()) C.paired ? stage.release_in(lane) : stage.release();
+}
+
 template <Config C, DType kType>
 class MainLoop {
  public:
@@ -28,7 +34,7 @@ class MainLoop {
       : team_(C.teams == 1 ? 0 : warp / C.team_warps()),
         a_(shared.a, team_),
         b_(shared.b, team_),
-        table_(shared.table),
+
         place_(first_row_of_b<C>(warp), ptx::lane() % 4),
         lane_(ptx::kept(ptx::lane())) {}
 
@@ -41,11 +47,11 @@ class MainLoop {
       load_weights();
       uint64_t a = 0;
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) {
+      for (int part = 0; part < 4; ++part) {
         ptx::wgmma_wait<1>();  // The part before last has retired.
         // A part sooner would be safe in a stage of four, but ptxas then serialises every wgmma (C7513).
         if (part % kPartsInStage == kPartsInStage / 2 && (part >= kPartsInStage || step > team_))
-          release_a(last);
+          release_a<C>(last, lane_);
         expand(part, operands[part % 2]);
         if (part % kPartsInStage == 0) {
           a = ptx::wgmma_descriptor(&a_.wait());
@@ -59,29 +65,26 @@ class MainLoop {
       b_.template advance<C.teams>();
     }
     ptx::wgmma_wait<0>();
-    if (C.teams == 1) release_a(current);  // Teams have no next tile, and may have had no step.
+    if (C.teams == 1) release_a<C>(current, lane_);  // Teams have no next tile, and may have had no step.
     for (auto& sums : acc.sums) ptx::pin(sums);
   }
 
  private:
-  static constexpr int kParts = 2 * kStepK / C.box_k(), kPartsInStage = 2 * C.a_stage_k / C.box_k();
-  static constexpr ptx::Element kElement = C.feed == Feed::fp8    ? ptx::Element::e4m3
-                                           : kType == DType::bf16 ? ptx::Element::bf16
-                                                                  : ptx::Element::f16;
-  using Operands = uint4[2][C.row_tiles()];  // For the two halves of a part, each 32 bytes of A.
+  static constexpr int kPartsInStage = C.a_stage_k / 32;
+  using Operands = uint4[2][C.row_tiles()];  // For the two k16 halves of a part.
 
   NIBBLAS_DEVICE void load_weights() {
     const auto& stage = b_.wait();
 #pragma unroll
     for (int i = 0; i < 2 * C.row_tiles(); ++i) {
-      weights_[i / 2][i % 2].load(stage, place_, i / 2 * 64 + i % 2 * 8, table_);
+      weights_[i / 2][i % 2].load(stage, place_, i / 2 * 64 + i % 2 * 8);
     }
   }
 
   NIBBLAS_DEVICE void expand(int part, Operands& operands) const {
 #pragma unroll
     for (int r = 0; r < C.row_tiles(); ++r) {
-      const uint4 upper = weights_[r][0].expanded(part), lower = weights_[r][1].expanded(part);
+      const uint4 upper = weights_[r][0].pairs(part), lower = weights_[r][1].pairs(part);
       operands[0][r] = {upper.x, lower.x, upper.y, lower.y};
       operands[1][r] = {upper.z, lower.z, upper.w, lower.w};
     }
@@ -95,25 +98,16 @@ class MainLoop {
       const int at = part * 2 + i, offset = at / 4 * sizeof(Box<C.tile_m>) + at % 4 * 32;
 #pragma unroll
       for (int r = 0; r < C.row_tiles(); ++r) {
-        ptx::wgmma<kElement>(acc.sums[r], operands[i][r], stage + offset / 16, keep || i > 0);
+        ptx::wgmma<kType>(acc.sums[r], operands[i][r], stage + offset / 16, keep || i > 0);
       }
     }
     ptx::wgmma_commit();
-  }
-
-  NIBBLAS_DEVICE void release_a(Ticket stage) const {
-    if constexpr (C.paired) {
-      if (lane_ < 2) stage.release_in(lane_);
-    } else {
-      if (lane_ == 0) stage.release();
-    }
   }
 
   using Row = WeightRow<C.feed, kType>;
   int team_;
   typename Shared<C>::RingOfA::Cursor a_;
   typename Shared<C>::RingOfB::Cursor b_;
-  const Fp8Table& table_;
   typename Row::Place place_;
   uint32_t lane_;
   Row weights_[C.row_tiles()][2];

@@ -5,7 +5,6 @@
 #include "cuda/common/operand_stage.cuh"
 #include "cuda/common/ring.cuh"
 #include "cuda/sm90/config.h"
-#include "cuda/sm90/fp8.h"
 
 namespace nibblas::gpu::sm90 {
 
@@ -15,7 +14,6 @@ struct Params {
   TileGrid grid;      // Of pairs' tiles, if blocks are paired.
   bool store_by_tma;  // Otherwise a block has one tile, and its sums go through TileSums.
   bool in_cluster;
-  const Fp8Table* table;
 };
 
 // Rows of 128 bytes under the 128-byte swizzle: 64 or 128 of K in A, or 64 of N in D.
@@ -29,14 +27,14 @@ struct Shared {
   struct StageOfA {
     Box<C.tile_m> boxes[C.a_stage_k / C.box_k()];
   };
+  using StageOfB = std::conditional_t<C.feed == Feed::fp8, Box<C.tile_n>, OperandStage<C.tile_n>>;
   using RingOfA = Ring<StageOfA, C.a_stages>;
-  using RingOfB = Ring<OperandStage<C.tile_n>, C.b_stages()>;
+  using RingOfB = Ring<StageOfB, C.b_stages()>;
   using Sums = TileSums<C.teams, C.tile_m, C.tile_n>;  // Laid over the rings once they are idle.
 
   RingOfA a;
   RingOfB b;
   Box<C.box_rows()> d[C.consumers][2];
-  Fp8Table table;  // Only Feed::fp8 uses it.
 };
 
 template <Config C>

@@ -1,8 +1,7 @@
 // One step of one row of B in a lane's registers, and its expansion into wgmma operands.
 //
-// The four lanes of a quad share a row. A part of a step is four 16-byte chunks of A, and lane c multiplies
-// the c-th quarter of each. In 16 bits a step has four parts, and a part takes one word of codes from each
-// lane.
+// The four lanes of a quad share a row. A step is four parts, and a part gives each lane eight values: a
+// word of codes. Of each 16-byte chunk of A, lane c multiplies the pair at 2c and 2c + 1.
 #pragma once
 
 #include "cuda/common/expand.cuh"
@@ -46,14 +45,14 @@ class WeightRow<Feed::prepared, kType> {
   };
 
   template <class Stage>
-  NIBBLAS_DEVICE void load(const Stage& stage, const Place& place, int rows_on, const Fp8Table&) {
+  NIBBLAS_DEVICE void load(const Stage& stage, const Place& place, int rows_on) {
     const RowOffsets at = place.first.plus(rows_on);
     codes_ = read<uint4>(stage.codes, at.codes);
     scales_ = scale_pair<kType>(read<uint32_t>(stage.scales, at.scales), place.selector);
   }
 
   // The lane's pairs for the part's four chunks of A.
-  NIBBLAS_DEVICE uint4 expanded(int part) const {
+  NIBBLAS_DEVICE uint4 pairs(int part) const {
     const Pair<kType> scale = both_halves(scales_, part / 2);
     return expand<kType>(word(codes_, part), scale, scale);
   }
@@ -75,7 +74,7 @@ class WeightRow<Feed::direct, kType> {
   };
 
   template <class Stage>
-  NIBBLAS_DEVICE void load(const Stage& stage, const Place& place, int rows_on, const Fp8Table&) {
+  NIBBLAS_DEVICE void load(const Stage& stage, const Place& place, int rows_on) {
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
       const uint4 chunk = read<uint4>(stage.codes + rows_on * kRowBytes, place.first.codes ^ 16 * part);
@@ -86,7 +85,7 @@ class WeightRow<Feed::direct, kType> {
     scales_[0] = read<uint32_t>(stage.scales, at), scales_[1] = read<uint32_t>(stage.scales, at + kAtomBytes);
   }
 
-  NIBBLAS_DEVICE uint4 expanded(int part) const {
+  NIBBLAS_DEVICE uint4 pairs(int part) const {
     // Swapping nibbles 1 and 3 with 4 and 6 makes expand()'s pairs bytes 0, 2, 1 and 3.
     const uint32_t w = bytes_[part];
     const uint32_t swapped = ptx::select_bits(0xF0F00F0F, w, ptx::select_bits(0x0000FFFF, w >> 12, w << 12));
@@ -98,38 +97,6 @@ class WeightRow<Feed::direct, kType> {
  private:
   uint32_t bytes_[4];
   uint32_t scales_[2];
-};
-
-// The same chunk as Feed::prepared. A block's scale picks a table of eight magnitudes, and prmt looks up four
-// codes at a time.
-template <DType kType>
-class WeightRow<Feed::fp8, kType> {
- public:
-  using Place = typename WeightRow<Feed::prepared, kType>::Place;
-
-  template <class Stage>
-  NIBBLAS_DEVICE void load(const Stage& stage, const Place& place, int rows_on, const Fp8Table& table) {
-    const RowOffsets at = place.first.plus(rows_on);
-    codes_ = read<uint4>(stage.codes, at.codes);
-    const uint32_t scales = ptx::permute_bytes(read<uint32_t>(stage.scales, at.scales), 0, place.selector);
-    magnitudes_[0] = read<uint2>(&table, scales << 3 & 0x3F8);
-    magnitudes_[1] = read<uint2>(&table, scales >> 13 & 0x3F8);
-  }
-
-  // A step has two parts here, each a block of 16 codes: the lane's fours for the part's four chunks of A.
-  NIBBLAS_DEVICE uint4 expanded(int part) const {
-    const auto four = [&](uint32_t w, int half) {
-      const uint32_t magnitudes =
-          ptx::permute_bytes(magnitudes_[part].x, magnitudes_[part].y, (w & 0x77777777) >> 16 * half);
-      return magnitudes | (__byte_perm(w << 4, w, half == 0 ? 0x5140 : 0x7362) & 0x80808080);
-    };
-    const uint32_t first = word(codes_, 2 * part), second = word(codes_, 2 * part + 1);
-    return {four(first, 0), four(first, 1), four(second, 0), four(second, 1)};
-  }
-
- private:
-  uint4 codes_;
-  uint2 magnitudes_[2];
 };
 
 }  // namespace nibblas::gpu::sm90
