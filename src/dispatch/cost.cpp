@@ -66,8 +66,11 @@ double serial_cycles(const Entry& entry, const Load& load, const Task& task, con
   if (entry.prepares_a)
     cycles += 1980 + static_cast<double>(task.m * task.k) * (task.a_is_fp4 ? 0.00162 : 0.00232);
   if (splits == 1) return cycles;
-  if (!card.splits_in_cluster(entry, load.grid))
-    return cycles + 6820 + 0.00344 * splits * static_cast<double>(task.m * task.n);
+  if (!card.splits_in_cluster(entry, load.grid)) {
+    // The Hopper kernel leaves its quick epilogue to write the sums. The others pay only for the extra pass.
+    const double pass = 6820 + 0.00344 * splits * static_cast<double>(task.m * task.n);
+    return cycles + (entry.backend == Backend::sm90 ? 1 : 0.6) * pass;
+  }
   if (entry.backend == Backend::sm90) {
     return cycles +
            load.blocks_on_sm * (1220 + 79 * splits + 0.333 * entry.tile_m * entry.tile_n * (1 - 1 / splits));
