@@ -3,6 +3,7 @@
 usage: fp8_error.py NIBBLAS MODEL.safetensors TENSOR...      (needs a Hopper card)
 """
 
+# mypy: disable-error-code="import-not-found, import-untyped"
 import subprocess
 import sys
 import tempfile

@@ -1,6 +1,8 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <cstdio>
+#include <exception>
 
 #include "cli/commands.h"
 
@@ -17,7 +19,7 @@ void prepare_for_large_outputs() {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace nibblas::cli;
   prepare_for_large_outputs();
   Program program;
@@ -30,4 +32,7 @@ int main(int argc, char** argv) {
   add_tune(program);
   add_selftest(program);
   return program.run(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "nibblas: error: %s\n", error.what());
+  return 1;
 }

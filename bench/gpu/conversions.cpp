@@ -25,7 +25,7 @@ void check_against_host(const MatrixView& x, const float* measured, const Mutabl
            {codes.data(), scales.data(), x.rows, x.cols});
   dequantize({codes.data(), scales.data(), x.rows, x.cols, {global_scale}},
              {floats.data(), x.dtype, x.rows, x.cols});
-  if (std::memcmp(downloaded(measured, 4).data(), &global_scale, 4) != 0 ||
+  if (load_float(downloaded(measured, 4).data(), DType::f32, 0) != global_scale ||
       downloaded(q.codes, std::ssize(codes)) != codes || downloaded(q.scales, std::ssize(scales)) != scales ||
       downloaded(restored, bytes) != floats) {
     fail(ErrorKind::device, "a conversion on the GPU differs from the host's");

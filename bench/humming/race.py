@@ -26,10 +26,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_int64, c_size_t, c_void_p
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import humming
 import torch
 from humming.kernel.humming import HummingKernel
 from humming.layer import HummingLayer
@@ -256,7 +256,7 @@ def main() -> int:
     compile_humming(layers, arguments.m)
 
     card = torch.cuda.get_device_name()
-    show(f"{card}, Humming {humming.__version__}. Errors are shares of the bound that nibblas keeps.")
+    show(f"{card}, Humming {version('humming-kernels')}. Errors are shares of the bound that nibblas keeps.")
     show("    M      N      K  nibblas us spread  error  humming us spread  error  speedup")
     cases: list[dict[str, Any]] = []
     for layer in layers:
@@ -283,7 +283,12 @@ def main() -> int:
     for m, mean in means.items():
         show(f"{m:>5}  {mean:.3f}")
     if arguments.json:
-        report = {"card": card, "humming": humming.__version__, "cases": cases, "geometric_means": means}
+        report = {
+            "card": card,
+            "humming": version("humming-kernels"),
+            "cases": cases,
+            "geometric_means": means,
+        }
         print(json.dumps(report, indent=1))
     return 0 if all(case["correct"] for case in cases) else 1
 

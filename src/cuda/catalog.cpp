@@ -67,13 +67,15 @@ void add_sm90(std::vector<Entry>& entries) {
 
 void add_sm80(std::vector<Entry>& entries) {
   for (int kernel = 0; const sm80::Config& c : sm80::kCompiled) {
-    entries.push_back({.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) +
-                               (c.depth > 1 ? "-deep" : ""),
-                       .backend = Backend::sm80,
-                       .kernel = kernel++,
-                       .tile_m = c.tile_m,
-                       .tile_n = c.tile_n(),
-                       .max_splits = kMaxClusterSplits});
+    entries.push_back(
+        {.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) +
+                 (c.depth > 1 ? "-deep" : ""),
+         .backend = Backend::sm80,
+         .kernel = kernel++,
+         .tile_m = c.tile_m,
+         .tile_n = c.tile_n(),
+         // Many blocks to an SM suit a wide N. A narrow one is better served by more warps on K.
+         .max_splits = c.blocks_per_sm > 4 ? 1 : kMaxClusterSplits});
   }
 }
 

@@ -158,11 +158,11 @@ const Tuning& default_tuning(const Card& card) {
   return by_device[card.device->index] = Tuning(default_tuning_file(), card, warn);
 }
 
-void store_tuning(const fs::path& given, const TuningKey& key, const Plan& plan) {
+void store_tuning(const fs::path& path, const TuningKey& key, const Plan& plan) {
   std::error_code error;
-  const fs::path file = fs::weakly_canonical(fs::absolute(given), error);  // Keeps a symbolic link a link.
+  const fs::path file = fs::weakly_canonical(fs::absolute(path), error);  // Keeps a symbolic link a link.
   if (!error) fs::create_directories(file.parent_path(), error);
-  if (error) fail(ErrorKind::file, "cannot write ", given, ": ", error.message());
+  if (error) fail(ErrorKind::file, "cannot write ", path, ": ", error.message());
   const Descriptor guard(file.string() + ".lock", O_CREAT | O_RDWR);
   guard.lock();
 

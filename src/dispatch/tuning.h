@@ -41,6 +41,6 @@ std::filesystem::path default_tuning_file();
 const Tuning& default_tuning(const Card& card);
 
 // Adds or replaces one entry and keeps all others, whoever wrote them. Atomic, and safe beside other writers.
-void store_tuning(const std::filesystem::path& file, const TuningKey& key, const Plan& plan);
+void store_tuning(const std::filesystem::path& path, const TuningKey& key, const Plan& plan);
 
 }  // namespace nibblas::gpu

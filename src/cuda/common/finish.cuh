@@ -69,14 +69,17 @@ struct Cluster {
   NIBBLAS_DEVICE float4 load_from(int block, uint32_t address) const {
     return ptx::load_from_block(block, address);
   }
-  NIBBLAS_DEVICE void sync() const { size > 1 ? ptx::cluster_sync() : __syncthreads(); }
+  // Alone, a block waits for `threads` threads; a cluster waits for all.
+  NIBBLAS_DEVICE void sync(int threads) const {
+    size > 1 ? ptx::cluster_sync() : ptx::barrier_sync(0, threads);
+  }
   // A block must outlive its peers' reads of its shared memory. Nothing is published, so nothing is fenced.
   NIBBLAS_DEVICE void leave() const {
     if (size > 1) __cluster_barrier_arrive_relaxed(), __cluster_barrier_wait();
   }
 #else
   NIBBLAS_DEVICE float4 load_from(int, uint32_t) const { return {}; }
-  NIBBLAS_DEVICE void sync() const { __syncthreads(); }
+  NIBBLAS_DEVICE void sync(int) const { __syncthreads(); }
   NIBBLAS_DEVICE void leave() const {}
 #endif
 };
@@ -87,8 +90,9 @@ struct alignas(16) TileSums {
   static constexpr int kPitch = kCols + 4;  // The padding spreads a fragment's stores over the banks.
   float sums[kSlices][kRows][kPitch];
 
-  // Called by the first kThreads of each block once they have stored their sums. Every other thread must call
-  // the cluster's sync() and leave(). `column_of` maps the tile's columns to D's, in fours.
+  // Called by the first kThreads of each block once they have stored their sums. In a cluster of several,
+  // every other thread must call its sync() and leave(). `column_of` maps the tile's columns to D's, in
+  // fours.
   template <int kThreads, class ColumnOf>
   NIBBLAS_DEVICE void write(const Problem& p, float common, Cluster cluster, int first_row,
                             int64_t d_row_offset, ColumnOf column_of) const {
@@ -99,7 +103,7 @@ struct alignas(16) TileSums {
     const FourColumns columns(p, column_of(col));
     const bool quick = kBatch > 1 && columns.are_whole() && p.epilogue.row_scale.data == nullptr;
     d_row_offset += first_row;
-    cluster.sync();
+    cluster.sync(kThreads);
 #pragma unroll 1
     for (int first = threadIdx.x / (kCols / 4) * cluster.size + cluster.rank; first < rows;
          first += kBatch * stride) {

@@ -21,12 +21,13 @@ struct LaneOffsets {
     constexpr uint32_t kB = sizeof(OperandStage<C.tile_m>);
     const int lane = ptx::lane();
     for (int half = 0; half < 2; ++half) {
-      a[half] = a_rows.a_offset(lane, half);
-      b[half] = kB + b_rows.b_offset(lane, half);
+      a[half] = ptx::kept(a_rows.a_offset(lane, half));
+      b[half] = ptx::kept(kB + b_rows.b_offset(lane, half));
     }
-    a_scales = C.tile_m * kRowBytes + a_rows.scales_offset(lane, work.tile_m * C.tile_m & (kPanelRows - 1));
-    b_scales =
-        kB + C.tile_n * kRowBytes + b_rows.scales_offset(lane, work.tile_n * C.tile_n & (kPanelRows - 1));
+    const int skew_of_a = work.tile_m * C.tile_m & (kPanelRows - 1),
+              skew_of_b = work.tile_n * C.tile_n & (kPanelRows - 1);
+    a_scales = ptx::kept(C.tile_m * kRowBytes + a_rows.scales_offset(lane, skew_of_a));
+    b_scales = ptx::kept(kB + C.tile_n * kRowBytes + b_rows.scales_offset(lane, skew_of_b));
   }
 };
 

@@ -5,6 +5,8 @@
 
 namespace nibblas::gpu::sm90 {
 
+inline constexpr int kRingsIdle = 7;  // A named barrier. Those from 1 are the consumers' own.
+
 // The quick way, for a 16-bit D that TMA can address and no row scales: boxes are transposed into shared
 // memory and stored while the next tile is multiplied.
 template <Config C>
@@ -71,7 +73,7 @@ NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, fl
                                   Work work) {
   auto& tile = ptx::dynamic_shared<typename Shared<C>::Sums>();
   const int team = warp / C.team_warps();
-  __syncthreads();  // Both rings are idle.
+  ptx::barrier_sync(kRingsIdle, C.threads());
 #pragma unroll
   for (int r = 0; r < C.row_tiles(); ++r) {
     float* first = &tile.sums[team][ptx::lane() % 4 * 2][first_row_of_b<C>(warp) + 64 * r];
@@ -85,9 +87,10 @@ NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, fl
                                          [&](int col) { return work.tile_n * C.tile_n + col; });
 }
 
+template <Config C>
 NIBBLAS_DEVICE void attend_general_write(const Params& p) {
-  __syncthreads();
-  slices_of(p).sync();
+  ptx::barrier_arrive(kRingsIdle, C.threads());
+  if (slices_of(p).size > 1) ptx::cluster_sync();
   slices_of(p).leave();
 }
 

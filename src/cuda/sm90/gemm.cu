@@ -42,7 +42,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __gri
   if (threadIdx.x == 64) ptx::prefetch_map(p.a);
   if (threadIdx.x == 96) ptx::prefetch_map(p.b);
   if (threadIdx.x == 128 && p.store_by_tma) ptx::prefetch_map(p.d);
-  Cluster{C.blocks(), 0}.sync();
+  C.paired ? ptx::cluster_sync() : __syncthreads();
 
   if (warp < kConsumerWarps) {
     ptx::grow_registers<C.consumer_registers()>();
@@ -53,7 +53,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __gri
     if (warp == kConsumerWarps + 1 && ptx::elect()) load_b(p, shared);
     if (C.feed != Feed::fp8 && warp == kConsumerWarps + 2 && ptx::elect()) prefetch_b<C>(p);
     __syncwarp();
-    if (!p.store_by_tma) attend_general_write(p);
+    if (!p.store_by_tma) attend_general_write<C>(p);
   }
 }
 
