@@ -61,7 +61,7 @@ std::string to_string(Shape shape) {
 }
 
 const std::vector<std::string>& suite_names() {
-  static const std::vector<std::string> names{"quick", "decode", "batch", "sweep", "large", "cpu"};
+  static const std::vector<std::string> names{"quick", "decode", "batch", "layers", "sweep", "large", "cpu"};
   return names;
 }
 
@@ -70,6 +70,7 @@ std::vector<Case> suite(const std::string& name) {
   std::vector<Case> cases;
   if (name == "decode") return grid({w4a16, w4a4}, {1, 8, 16, 32}, kLlama);
   if (name == "batch") return grid({w4a16}, {64, 128, 256, 1024, 4096}, kLlama);
+  if (name == "layers") return grid({w4a16}, {1, 8, 16, 32, 64, 128, 256, 1024, 4096}, kLlama);
   if (name == "sweep") return grid({w4a16}, sweep(), {{8192, 8192}});
   if (name == "cpu")
     return {{{2048, 2048, 2048}, w4a4},

@@ -65,6 +65,7 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 96, .a_stages = 5, .step_cycles = 1230},
     Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1410},
     Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2650},
+    Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1700},
     Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2030},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2620},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2520},

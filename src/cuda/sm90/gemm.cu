@@ -71,15 +71,18 @@ void launch(const Job& job) {
   static_assert(sizeof(typename Shared<C>::Sums) <= sizeof(Shared<C>));
 
   const Problem& problem = job.problem;
-  Params p{.a = C.feed == Feed::fp8 ? fp8_map(problem.a_fp4, C.tile_m / kBlocks)
-                                    : floats_map(problem.a_float, C.tile_m / kBlocks),
+  // TMA is slower to fill a missing row with zeros than to load a real one.
+  const int rows_in_stage = C.paired ? C.tile_m : std::min<int64_t>(C.tile_m, problem.m);
+  Params p{.a = C.feed == Feed::fp8 ? fp8_map(problem.a_fp4, rows_in_stage / kBlocks)
+                                    : floats_map(problem.a_float, rows_in_stage / kBlocks),
            .b = C.feed == Feed::fp8 ? fp8_map(problem.b, C.tile_n) : codes_map(problem.b, C.tile_n),
            .d = {},
            .problem = problem,
            .grid = job.grid,
            .store_by_tma = C.teams == 1 && job.grid.splits == 1 && problem.d.dtype != DType::f32 &&
                            tma_can_store(problem.d) && problem.epilogue.row_scale.data == nullptr,
-           .in_cluster = job.in_cluster};
+           .in_cluster = job.in_cluster,
+           .rows_in_stage = rows_in_stage};
   if (p.store_by_tma) p.d = floats_map(problem.d, C.box_rows());
   const int resident = job.sms / kBlocks;
   const int workers = p.store_by_tma ? std::min(job.grid.size(), resident) : job.grid.size();

@@ -13,7 +13,7 @@ NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
 #pragma unroll 1
     for (int k = work.first_step * kStepK; k < end; k += C.a_stage_k, ring.advance()) {
       auto& stage = ring.acquire();
-      ring.commit(sizeof stage);
+      ring.commit(p.rows_in_stage * (sizeof stage / C.tile_m));
 #pragma unroll
       for (int i = 0; i < C.a_stage_k / C.box_k(); ++i) {
         const int col = k + i * C.box_k();

@@ -14,6 +14,8 @@ struct Params {
   TileGrid grid;      // Of pairs' tiles, if blocks are paired.
   bool store_by_tma;  // Otherwise a block has one tile, and its sums go through TileSums.
   bool in_cluster;
+  int rows_in_stage;  // Of A. The rest of a stage keeps what it held, which reaches only sums that are never
+                      // stored.
 };
 
 // Rows of 128 bytes under the 128-byte swizzle: 64 or 128 of K in A, or 64 of N in D.
