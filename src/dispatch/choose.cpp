@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::array kSplits{1, 2, 3, 4, 5, 6, 8, 12, 16};
 constexpr int kMaxSwizzle = 1024;
+constexpr int kMostTilesToSplit = 4096;  // More than this fill any card many times over.
 
 bool takes(const Entry& entry, const Task& task) {
   return task.a_is_fp4 ? entry.takes_fp4 : entry.takes_floats;
@@ -29,8 +30,10 @@ int most_splits(const Entry& entry, const Task& task) {
 
 void add_plans(std::vector<Plan>& plans, const Entry& entry, const Task& task, const Card& card) {
   const int swizzle = best_swizzle(entry, task, card);
+  const int64_t tiles = ceil_div(task.m, entry.tile_m) * ceil_div(task.n, entry.tile_n);
   for (const int splits : kSplits) {
-    if (splits <= most_splits(entry, task)) plans.push_back({&entry, splits, swizzle});
+    if (splits <= (tiles > kMostTilesToSplit ? 1 : most_splits(entry, task)))
+      plans.push_back({&entry, splits, swizzle});
   }
 }
 
@@ -96,7 +99,10 @@ Plan parse_plan(std::string_view config, const Task& task, const Card& card, Bac
 Plan choose_plan(const Task& task, const Card& card, Backend backend, std::string_view config,
                  const Tuning& tuning) {
   if (!config.empty() && config != kTuned) return parse_plan(config, task, card, backend);
-  if (const auto tuned = tuning.find(task, backend)) return *tuned;
+  for (const Backend tuned_for : {backend, Backend::automatic}) {
+    const auto tuned = tuning.find(task, tuned_for);
+    if (tuned && belongs(*tuned->entry, card, backend)) return *tuned;
+  }
   std::vector<Plan> plans = plans_for(task, card, backend);
   // The portable kernel's costs were fitted on Hopper, so only a tuning file can prefer it to the native MMA.
   const bool native = task.a_is_fp4 && backend == Backend::automatic && card.runs(Backend::sm120);

@@ -1,5 +1,8 @@
 #include "nibblas/gemm.h"
 
+#include <map>
+#include <tuple>
+
 #include "core/fail.h"
 #include "cpu/cpu.h"
 #include "cuda/workspace.h"
@@ -26,6 +29,20 @@ Kernel choose_host_kernel(const Options& options) {
        name(backend), " on this machine; `nibblas info` lists them");
 }
 
+// Ranking the plans takes as long as a decode kernel runs, and a model repeats a few shapes for ever.
+gpu::Plan remembered_plan(const gpu::Task& task, const gpu::Card& card, const Options& options) {
+  const auto choose = [&] {
+    return gpu::choose_plan(task, card, options.backend, options.config, gpu::default_tuning(card));
+  };
+  if (!options.config.empty()) return choose();
+  constexpr std::size_t kMostRemembered = 4096;
+  thread_local std::map<std::tuple<int, Backend, gpu::Task>, gpu::Plan> plans;
+  const std::tuple key{card.device->index, options.backend, task};
+  if (const auto known = plans.find(key); known != plans.end()) return known->second;
+  if (plans.size() == kMostRemembered) plans.clear();
+  return plans.emplace(key, choose()).first->second;
+}
+
 struct GpuCall {
   gpu::Card card;
   gpu::Plan plan;
@@ -40,8 +57,7 @@ GpuCall plan_gpu_call(const Problem& problem, int device, const Options& options
   const gpu::Card card = gpu::card_of(device);
   if (options.backend != Backend::automatic && !card.runs(options.backend))
     refuse_backend(options.backend, device);
-  const gpu::Plan plan = gpu::choose_plan(gpu::task_of(problem, options.allow_fp8), card, options.backend,
-                                          options.config, gpu::default_tuning(card));
+  const gpu::Plan plan = remembered_plan(gpu::task_of(problem, options.allow_fp8), card, options);
   return {card, plan, gpu::workspace_layout(problem, plan, card)};
 }
 

@@ -67,7 +67,8 @@ TEST_F(TuningFile, ServesOnlyTheCallThatWasTuned) {
   EXPECT_EQ(choose_plan(kTask, kPro6000, Backend::automatic, {}, tuning), plan());
   EXPECT_EQ(choose_plan(kTask, kPro6000, Backend::automatic, kTuned, tuning), plan());
   EXPECT_EQ(choose_plan(kTask, kPro6000, Backend::automatic, "baseline", tuning), plan("baseline"));
-  EXPECT_FALSE(tuning.find(kTask, Backend::sm80));
+  EXPECT_EQ(choose_plan(kTask, kPro6000, Backend::sm120, kTuned, tuning), plan());
+  EXPECT_EQ(choose_plan(kTask, kPro6000, Backend::sm80, {}, tuning).entry->backend, Backend::sm80);
   EXPECT_FALSE(tuning.find({2048, 4096, 8192, false}, Backend::automatic));
   EXPECT_FALSE(tuning.find({2049, 4096, 8192, true}, Backend::automatic));
 }

@@ -17,8 +17,6 @@ struct Config {
 
   [[nodiscard]] NIBBLAS_HD constexpr int tile_n() const { return 32 * row_warps; }
   [[nodiscard]] NIBBLAS_HD constexpr int threads() const { return 32 * row_warps * k_warps; }
-
-  friend constexpr bool operator==(const Config&, const Config&) = default;
 };
 
 inline constexpr std::array kCompiled{

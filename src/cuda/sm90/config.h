@@ -49,8 +49,6 @@ struct Config {
         2 * 1024 + a_stages * tile_m * a_stage_k / box_k() * 128 + consumers * 2 * box_rows() * 128;
     return (kSharedLimit - fixed) / (tile_n * (feed == Feed::fp8 ? 128 : 72)) / teams * teams;
   }
-
-  friend constexpr bool operator==(const Config&, const Config&) = default;
 };
 
 inline constexpr Feed kDirect = Feed::direct;
