@@ -35,6 +35,15 @@ struct Avx2 : Vectors<8> {
     return words;
   }
 
+  // Also without such shuffles: loads three words apart put each wanted word in its lane.
+  static Words every_fourth_word(const uint8_t* from) {
+    const auto four = [](const uint8_t* first) {
+      const auto at = [&](int64_t lane) { return load<__m128>(first + 12 * lane); };
+      return _mm_blend_ps(_mm_blend_ps(at(0), at(1), 0b0010), _mm_blend_ps(at(2), at(3), 0b1000), 0b1100);
+    };
+    return Words(_mm256_set_m128(four(from + 64), four(from)));
+  }
+
   // Looks up the two bytes of each code's bf16, and widens that.
   static std::array<Floats, 8> decode(Words codes) {
     static constexpr ByteTable kHigh{0, 0x3F, 0x3F, 0x3F, 0x40, 0x40, 0x40, 0x40,
