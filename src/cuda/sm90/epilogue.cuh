@@ -71,7 +71,7 @@ class BoxWriter {
 template <Config C>
 NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, float common, int warp,
                                   Work work) {
-  auto& tile = ptx::dynamic_shared<typename Shared<C>::Sums>();
+  auto& tile = ptx::dynamic_shared<Shared<C>>().sums();
   const int team = warp / C.team_warps();
   ptx::barrier_sync(kRingsIdle, C.threads());
 #pragma unroll

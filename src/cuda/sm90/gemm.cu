@@ -68,7 +68,6 @@ void launch(const Job& job) {
   constexpr Config C = kConfig<kIndex>;
   constexpr int kBlocks = C.blocks();
   static_assert(sizeof(Shared<C>) <= kSharedLimit && C.b_stages() >= 3);
-  static_assert(sizeof(typename Shared<C>::Sums) <= sizeof(Shared<C>));
 
   const Problem& problem = job.problem;
   // TMA is slower to fill a missing row with zeros than to load a real one.

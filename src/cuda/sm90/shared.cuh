@@ -32,11 +32,18 @@ struct Shared {
   using StageOfB = std::conditional_t<C.feed == Feed::fp8, Box<C.tile_n>, OperandStage<C.tile_n>>;
   using RingOfA = Ring<StageOfA, C.a_stages>;
   using RingOfB = Ring<StageOfB, C.b_stages()>;
-  using Sums = TileSums<C.teams, C.tile_m, C.tile_n>;  // Laid over the rings once they are idle.
+  using Sums = TileSums<C.teams, C.tile_m, C.tile_n>;
 
-  RingOfA a;
   RingOfB b;
   Box<C.box_rows()> d[C.consumers][2];
+  RingOfA a;
+
+  // Laid over the boxes of D and the stages of A once they are idle. It must stop short of the ring's
+  // barriers: memory that holds a live mbarrier cannot be trusted to keep ordinary stores.
+  NIBBLAS_DEVICE Sums& sums() {
+    static_assert(sizeof(Sums) <= sizeof d + sizeof a.stages);
+    return reinterpret_cast<Sums&>(d);
+  }
 };
 
 template <Config C>
