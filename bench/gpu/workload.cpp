@@ -32,7 +32,7 @@ Workload::Workload(Shape shape, Mode mode, const GpuSettings& settings, Timer& t
   const auto [m, n, k] = shape;
   const int device = settings.device;
   first_.m = m, first_.n = n, first_.k = k, first_.a_is_fp4 = task_.a_is_fp4;
-  // The weights alone decide, so that the streaming read runs as cold as the GEMM.
+  // At small M only B counts, so that the streaming read runs as cold as the GEMM.
   copies_ = copies_to_outgrow_l2(fp4_bytes(n, k) + (m > 64 ? fp4_bytes(m, k) + 2 * m * n : 0), device);
   if (first_.a_is_fp4) {
     first_.a_fp4 = make_fp4(a_, m, 1, settings.article);

@@ -86,7 +86,6 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
           .grid = grid_of(plan, p.m, p.n, p.k),
           .in_cluster = layout.in_cluster,
           .dependent = entry.dependent,
-
           .sms = card.device->sms,
           .queue = queue};
   if (layout.ledger_bytes > 0) {

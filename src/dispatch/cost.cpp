@@ -42,7 +42,8 @@ double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) 
   return load.blocks_on_sm * (load.steps * step + 2000 + area / 16);
 }
 
-// The constants from here on are a least-squares fit to `nibblas tune` on an H200.
+// From here on the constants are a least-squares fit to `nibblas tune` on an H200, except for estimates of
+// the FP8 passes, the MMA rates of other cards, and the share of a split's cost that other back ends pay.
 double sm90_cycles(const sm90::Config& c, const Load& load) {
   return load.blocks_on_sm * (load.steps * c.step_cycles + 4380);
 }
@@ -97,7 +98,6 @@ int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
 double estimated_us(const Plan& plan, const Task& task, const Card& card) {
   const Entry& entry = *plan.entry;
   const TileGrid grid = grid_of(plan, task.m, task.n, task.k);
-
   const Load load{grid, static_cast<double>(ceil_div(grid.steps, grid.splits)),
                   static_cast<double>(ceil_div(grid.size(), workers_of(entry, card)))};
   const double cycles =
