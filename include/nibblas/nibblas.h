@@ -3,5 +3,6 @@
 
 #include "nibblas/error.h"
 #include "nibblas/gemm.h"
+#include "nibblas/grouped.h"
 #include "nibblas/quantize.h"
 #include "nibblas/views.h"
