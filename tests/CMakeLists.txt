@@ -8,7 +8,6 @@ function(nibblas_test name)
 endfunction()
 
 add_subdirectory(checkpoint)
-add_subdirectory(cli)
 add_subdirectory(cpu)
 add_subdirectory(gemm)
 add_subdirectory(plan)

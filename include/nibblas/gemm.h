@@ -39,8 +39,7 @@ struct Options {
   void* workspace = nullptr;             ///< Scratch on the operands' device. It may hold anything.
   std::size_t workspace_bytes = 0;       ///< At least what `workspace_size` returned.
   int threads = 0;                       ///< Host threads. 0 is OpenMP's default.
-  bool allow_fp8 =
-      false;  ///< Let W4A4 on Hopper re-round both operands to FP8 where that is faster. Not exact.
+  bool allow_fp8 = false;                ///< Let W4A4 on Hopper re-round to FP8 where faster. Not exact.
 };
 
 /// Which kernel a call ran.

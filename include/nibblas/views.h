@@ -6,7 +6,11 @@
 namespace nibblas {
 
 /// The element type of a plain matrix or vector.
-enum class DType { f32, bf16, f16 };
+enum class DType {
+  f32,   ///< IEEE single precision.
+  bf16,  ///< bfloat16: the upper half of an f32.
+  f16,   ///< IEEE half precision.
+};
 
 /// As a stride: each row starts where the one before it ends.
 inline constexpr std::int64_t kDense = -1;

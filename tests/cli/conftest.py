@@ -2,8 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+from checkout import ROOT
 from hypothesis import HealthCheck, settings
-from program import ROOT, report
+from program import report
 
 settings.register_profile(
     "quick",

@@ -1,13 +1,12 @@
 """Runs the nibblas program."""
 
 import json
-import os
 import resource
 import subprocess
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = ROOT / os.environ.get("NIBBLAS_BUILD", "build") / "nibblas"
+from checkout import BUILD
+
+PROGRAM = BUILD / "nibblas"
 
 
 def run(*arguments, limits=None):

@@ -1,1 +1,0 @@
-# These tests are Python: `NIBBLAS_BUILD=<build folder> pytest tests/cli`.

@@ -1,0 +1,1 @@
+"""Its presence lets every folder of tests import checkout.py."""
