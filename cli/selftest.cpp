@@ -68,6 +68,16 @@ std::vector<Result> test_device(int device, bool exact) {
       }
     }
   }
+  for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16}) {
+    const Trial trial{.n = 264, .k = 288, .a = a, .bias = true, .multipliers_by_address = true};
+    std::optional<verify::GroupedRig> rig;
+    for (size_t i = 0; i < variants.size(); ++i) {
+      if (!variants[i].takes(a) || !variants[i].takes_groups) continue;
+      attempt(results[i], " at groups of " + describe(trial), [&] {
+        return run_variant(rig ? *rig : rig.emplace(trial, std::vector{3, 0, 300, 70}, device), variants[i]);
+      });
+    }
+  }
   if (device == kHost || !exact || variants.empty()) return results;
   Result& conversions = results.emplace_back(Result{"quantize, dequantize, swizzle", 0, {}});
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <sstream>
 
 #include "cpu/cpu.h"
 #include "format/scale_layout.h"
@@ -10,38 +9,22 @@
 namespace nibblas::verify {
 namespace {
 
-constexpr uint8_t kPoison = 0xFF;  // NaN in every type.
-constexpr int64_t kGuard = 1024;
-
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  std::ostringstream stream;
-  (stream << ... << parts);
-  return stream.str();
-}
-
 Operand a_of(const Problem& p) { return p.a_is_fp4 ? Operand(p.a_fp4) : Operand(p.a_float); }
-
-int64_t span_of(int64_t rows, int64_t stride, int64_t row_length) {
-  return rows == 0 ? 0 : (rows - 1) * stride + row_length;
-}
 
 // Each code becomes 0, 1.5, 3 or 6, and keeps its sign.
 uint64_t multiples_of_three(uint64_t codes) {
   return (codes & 0xEEEEEEEEEEEEEEEE) | ((codes >> 1 | codes >> 2) & 0x1111111111111111);
 }
 
-bool is_poison(const uint8_t* first, const uint8_t* last) {
-  return std::all_of(first, last, [](uint8_t byte) { return byte == kPoison; });
-}
-
 }  // namespace
 
 Kernel gemm(const Problem& p, const Options& options) {
+  if (p.groups.count > 0) return grouped_gemm(a_of(p), p.b, p.d, p.groups, p.epilogue, options);
   return nibblas::gemm(a_of(p), p.b, p.d, p.epilogue, options);
 }
 
 std::size_t workspace_size(const Problem& p, const Options& options) {
+  if (p.groups.count > 0) return grouped_workspace_size(a_of(p), p.b, p.d, p.groups, options);
   return nibblas::workspace_size(a_of(p), p.b, p.d, options);
 }
 
@@ -84,11 +67,15 @@ Trial random_trial(std::mt19937& random, TypeOfA a, int64_t most_m, int64_t most
           .seed = static_cast<uint32_t>(random())};
 }
 
-Rig::Rig(const Trial& trial, int device) : trial_(trial), device_(device), random_(trial.seed) {
+Rig::Rig(const Trial& trial, int device)
+    : trial_(trial),
+      device_(device),
+      random_(trial.seed),
+      output_(trial.d, trial.m, trial.n, trial.d_gap, trial.d_shift, device) {
   const auto [m, n, k] = std::array{trial.m, trial.n, trial.k};
   host_.m = m, host_.n = n, host_.k = k, host_.a_is_fp4 = trial.a == TypeOfA::fp4;
-  host_.d = {nullptr, trial.d, m, n, n + trial.d_gap};
   placed_ = host_;
+  host_.d = output_.host(), placed_.d = output_.placed();
   if (host_.a_is_fp4) {
     make_fp4(host_.a_fp4, placed_.a_fp4, m, trial.a_gap, trial.a_shift);
   } else {
@@ -100,12 +87,6 @@ Rig::Rig(const Trial& trial, int device) : trial_(trial), device_(device), rando
   if (trial.col_scale) make_vector(host_.epilogue.col_scale, placed_.epilogue.col_scale, n, true);
   if (trial.bias) make_vector(host_.epilogue.bias, placed_.epilogue.bias, n, false);
   upload();
-
-  const int64_t start = kGuard + trial.d_shift * size_of(trial.d);
-  d_.resize(start + span_of(m, host_.d.stride, n) * size_of(trial.d) + kGuard);
-  placed_d_ = Buffer(device, d_.size());
-  host_.d.data = d_.data() + start;
-  placed_.d.data = placed_d_.data() + start;
 }
 
 // Each array ends with its last element, so that a memory checker sees any read past it.
@@ -184,49 +165,28 @@ void Rig::upload() {
   accepted_.clear();
 }
 
-std::string Rig::run(Options options) {
-  std::ranges::fill(d_, kPoison);
-  placed_d_.upload(d_.data());
-  options.workspace_bytes = workspace_size(placed_, options);
-  std::vector<uint8_t> scratch(options.workspace_bytes + 2 * kGuard + 1, kPoison);
-  const Buffer workspace(device_, scratch.data(), scratch.size());
-  options.workspace = workspace.data() + kGuard + 1;  // It need not be aligned.
-
-  kernel_ = gemm(placed_, options);
-  placed_d_.download(d_.data());
-  workspace.download(scratch.data());
-  const uint8_t* end = scratch.data() + scratch.size();
-  if (!is_poison(scratch.data(), scratch.data() + kGuard + 1) || !is_poison(end - kGuard, end))
-    return "wrote outside the workspace";
-  if (d_ == accepted_) return {};
-  std::string fault = guards_of_d();
-  if (fault.empty()) fault = values_of_d();
-  if (fault.empty()) accepted_ = d_;
-  return fault;
+std::string Rig::run(const Options& options) {
+  std::string fault =
+      output_.fill(workspace_size(placed_, options), options,
+                   [&](const Options& with_workspace) { kernel_ = gemm(placed_, with_workspace); });
+  if (!fault.empty() || output() == accepted_) return fault;
+  std::string wrong = output_.touched_outside(host_.m);
+  if (wrong.empty()) wrong = wrong_values(host_, trial_.data);
+  if (wrong.empty()) accepted_ = output();
+  return wrong;
 }
 
-std::string Rig::guards_of_d() const {
-  const MutableMatrixView& d = host_.d;
-  const uint8_t* from = d_.data();
-  for (int64_t row = 0; row < d.rows; ++row) {
-    const uint8_t* start = static_cast<const uint8_t*>(d.data) + row * d.stride * size_of(d.dtype);
-    if (!is_poison(from, start)) return text("wrote before row ", row, " of D");
-    from = start + d.cols * size_of(d.dtype);
-  }
-  return is_poison(from, d_.data() + d_.size()) ? "" : "wrote past the end of D";
-}
-
-std::string Rig::values_of_d() {
-  const MutableMatrixView& d = host_.d;
+std::string wrong_values(const Problem& problem, Data data) {
+  const MutableMatrixView& d = problem.d;
   if (d.rows == 0 || d.cols == 0) return {};
-  if (trial_.data == Data::wide) {
-    const cpu::Verdict v = cpu::check(host_);
+  if (data == Data::wide) {
+    const cpu::Verdict v = cpu::check(problem);
     return v.wrong == 0 ? ""
                         : text(v.wrong, " wrong; D[", v.first_row, ", ", v.first_col, "] is ", v.first_value,
                                ", not ", v.first_expected);
   }
   std::vector<uint8_t> expected(d.rows * d.cols * size_of(d.dtype));
-  Problem reference = host_;
+  Problem reference = problem;
   reference.d = {expected.data(), d.dtype, d.rows, d.cols, d.cols};
   cpu::reference_gemm(reference, 0);
   for (int64_t i = 0; i < d.rows * d.cols; ++i) {

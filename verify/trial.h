@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "dispatch/buffer.h"
+#include "verify/output.h"
 
 namespace nibblas::verify {
 
@@ -51,10 +51,10 @@ class Rig {
   }
 
   // Runs into a poisoned D and workspace, each between guard bands. Returns what was wrong, or nothing.
-  std::string run(Options options);
+  std::string run(const Options& options);
   [[nodiscard]] Kernel kernel() const { return kernel_; }
   // D with its guard bands.
-  [[nodiscard]] const std::vector<uint8_t>& output() const { return d_; }
+  [[nodiscard]] const std::vector<uint8_t>& output() const { return output_.bytes(); }
 
  private:
   struct Array {
@@ -69,18 +69,19 @@ class Rig {
   void make_vector(VectorView& host, VectorView& placed, int64_t size, bool is_factor);
   void make_multiplier(Multiplier& host, Multiplier& placed, float scale);
   void upload();
-  [[nodiscard]] std::string guards_of_d() const;
-  std::string values_of_d();
 
   Trial trial_;
   int device_;
   std::mt19937 random_;
   std::vector<Array> arrays_;
   Problem host_, placed_;
-  std::vector<uint8_t> d_, accepted_;  // An output that was found right spares the next one the reference.
-  Buffer placed_d_;
+  GuardedOutput output_;
+  std::vector<uint8_t> accepted_;  // An output that was found right spares the next one the reference.
   Kernel kernel_;
 };
+
+// Compares every element of a plain problem's D, on the host, with the reference. Returns what is wrong.
+std::string wrong_values(const Problem& problem, Data data);
 
 // Calls the public API on a problem's views.
 Kernel gemm(const Problem& problem, const Options& options);

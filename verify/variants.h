@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "verify/trial.h"
+#include "verify/grouped.h"
 
 namespace nibblas::verify {
 
@@ -13,6 +13,7 @@ struct Variant {
   std::string config;  // As Options takes it.
   bool takes_fp4 = true, takes_16_bit = true, takes_f32 = true;
   bool exact = true;
+  bool takes_groups = true;
 
   [[nodiscard]] bool takes(TypeOfA a) const {
     return a == TypeOfA::fp4 ? takes_fp4 : a == TypeOfA::f32 ? takes_f32 : takes_16_bit;
@@ -29,5 +30,6 @@ std::vector<Variant> variants_on(int device, bool exact = true);
 
 // Rig::run, which must also have run the very kernel that the variant names.
 std::string run_variant(Rig& rig, const Variant& variant);
+std::string run_variant(GroupedRig& rig, const Variant& variant);
 
 }  // namespace nibblas::verify

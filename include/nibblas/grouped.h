@@ -13,8 +13,8 @@ namespace nibblas {
 /// elements, lives with the operands and is read in stream order, so a captured graph follows a change of
 /// routing.
 ///
-/// On the host, an end that is below the one before it, or outside [0, M], is an error. On a GPU it is moved
-/// to the nearest value that is neither.
+/// On the host, an end that is below the one before it, or outside [0, M], is an error. On a GPU it leaves
+/// the output's values unspecified, and nothing is read or written out of bounds.
 struct Groups {
   const std::int32_t* ends = nullptr;      ///< Group g is the rows from `ends[g - 1]`, or 0, up to `ends[g]`.
   std::int64_t count = 0;                  ///< From 1 to 65,536.
@@ -29,7 +29,7 @@ constexpr std::int64_t grouped_scales_size(std::int64_t rows, std::int64_t cols,
 }
 
 /// `quantize` for the A of a grouped GEMM. `out.scales` has `grouped_scales_size` bytes, all of which are
-/// written. Rows past the last group get zero codes.
+/// written. Rows past the last group are quantized as part of it.
 NIBBLAS_API void grouped_quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
                                   const Groups& groups, Stream stream = nullptr);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/numbers.h"
-#include "nibblas/gemm.h"
+#include "nibblas/grouped.h"
 
 namespace nibblas {
 
@@ -17,10 +17,15 @@ struct Problem {
   Fp4View b;
   MutableMatrixView d;
   Epilogue epilogue;
+  Groups groups;  // None unless the GEMM is grouped. Then `b` is the first group's.
 };
 
 NIBBLAS_HD float value_of(const Multiplier& factor) {
   return factor.address != nullptr ? *factor.address : factor.value;
+}
+
+NIBBLAS_HD Multiplier of_group(const Multiplier& shared, const float* each, int64_t group) {
+  return {shared.value, each != nullptr ? each + group : shared.address};
 }
 
 NIBBLAS_HD float element_or(const VectorView& vector, int64_t index, float absent) {
@@ -28,8 +33,9 @@ NIBBLAS_HD float element_or(const VectorView& vector, int64_t index, float absen
 }
 
 // The epilogue, the same on every back end: d = finish(sum, row_factor(...), column_terms(...)).
-NIBBLAS_HD float common_factor(const Problem& p) {
-  return value_of(p.a_fp4.global_scale) * value_of(p.b.global_scale) * value_of(p.epilogue.alpha);
+NIBBLAS_HD float common_factor(const Problem& p, int group = 0) {
+  return value_of(of_group(p.a_fp4.global_scale, p.groups.a_global_scales, group)) *
+         value_of(of_group(p.b.global_scale, p.groups.b_global_scales, group)) * value_of(p.epilogue.alpha);
 }
 
 NIBBLAS_HD float row_factor(const Problem& p, float common, int64_t row) {
@@ -40,8 +46,9 @@ struct ColumnTerms {
   float scale, bias;
 };
 
-NIBBLAS_HD ColumnTerms column_terms(const Problem& p, int64_t col) {
-  return {element_or(p.epilogue.col_scale, col, 1), element_or(p.epilogue.bias, col, 0)};
+NIBBLAS_HD ColumnTerms column_terms(const Problem& p, int64_t col, int group = 0) {
+  const int64_t at = group * p.n + col;
+  return {element_or(p.epilogue.col_scale, at, 1), element_or(p.epilogue.bias, at, 0)};
 }
 
 NIBBLAS_HD float finish(float sum, float row, ColumnTerms column) {

@@ -29,7 +29,7 @@ void copy(void*, const void*, std::size_t) { refuse(); }
 void execute(const Problem&, const Plan&, const Card&, const WorkspaceLayout&, void*, Stream) { refuse(); }
 
 void measure_global_scale(const MatrixView&, float*, Queue) { refuse(); }
-void quantize(const MatrixView&, Multiplier, const MutableFp4View&, Queue) { refuse(); }
+void quantize(const MatrixView&, Multiplier, const MutableFp4View&, const Groups&, Queue) { refuse(); }
 void dequantize(const Fp4View&, const MutableMatrixView&, Queue) { refuse(); }
 void swizzle_scales(const uint8_t*, int64_t, int64_t, uint8_t*, Queue) { refuse(); }
 void unswizzle_scales(const uint8_t*, int64_t, int64_t, uint8_t*, Queue) { refuse(); }

@@ -109,15 +109,23 @@ std::string to_string(const Plan& plan) {
          ",swizzle=" + std::to_string(plan.swizzle);
 }
 
-TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k) {
+TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k, int64_t groups) {
   // The portable kernel's narrow tiles are interleaved within a panel, so they come in whole panels.
   const int64_t cols = plan.entry->backend == Backend::sm80 ? round_up(n, kPanelRows) : n;
   const auto tiles_n = static_cast<int>(ceil_div(cols, plan.entry->tile_n));
-  return {.tiles_m = static_cast<int>(ceil_div(m, plan.entry->tile_m)),
+  // The most rows of tiles come when every group but one has a single row.
+  const int64_t singles = std::clamp<int64_t>(groups - 1, 0, m);
+  return {.tiles_m = static_cast<int>(singles + ceil_div(m - singles, plan.entry->tile_m)),
           .tiles_n = tiles_n,
           .steps = static_cast<int>(ceil_div(k, kStepK)),
-          .swizzle = std::min(plan.swizzle, tiles_n),
-          .splits = plan.splits};
+          .swizzle = groups > 0 ? tiles_n : std::min(plan.swizzle, tiles_n),
+          .splits = plan.splits,
+          .rows = static_cast<int>(m),
+          .tile_rows = plan.entry->tile_m};
+}
+
+int Card::workers_of(const Entry& entry) const {
+  return device->sms / (entry.backend == Backend::sm90 ? sm90::kCompiled.at(entry.kernel).blocks() : 1);
 }
 
 bool Card::splits_in_cluster(const Entry& entry, const TileGrid& grid) const {

@@ -24,6 +24,8 @@ struct Entry {
   bool takes_fp4 = true, takes_floats = true;
   bool prepares_a = false;
   bool in_fp8 = false;  // Not exact: only for calls that allow it.
+
+  [[nodiscard]] bool takes_groups() const { return !is_rung && !in_fp8; }
 };
 
 const std::vector<Entry>& catalog();
@@ -43,7 +45,8 @@ struct Plan {
 // "name,split=S,swizzle=W", which Options::config takes.
 std::string to_string(const Plan& plan);
 
-TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k);
+// A grouped grid still lacks its list of row tiles.
+TileGrid grid_of(const Plan& plan, int64_t m, int64_t n, int64_t k, int64_t groups = 0);
 
 // A device, and what this build can run on it.
 struct Card {
@@ -56,6 +59,8 @@ struct Card {
   [[nodiscard]] Backend backend_of(const Entry& entry) const {
     return entry.backend == Backend::sm120 && is_hopper() ? Backend::sm120_model : entry.backend;
   }
+  // How many of an entry's tiles are in progress at once, if each block has an SM to itself.
+  [[nodiscard]] int workers_of(const Entry& entry) const;
   // Whether the slices of a split K meet in a cluster. Otherwise they meet in the workspace.
   [[nodiscard]] bool splits_in_cluster(const Entry& entry, const TileGrid& grid) const;
 };

@@ -12,45 +12,13 @@
 namespace nibblas::gpu {
 namespace {
 
-template <class Void>
-Void* advanced(Void* data, DType dtype, int64_t elements) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const uint8_t, uint8_t>;
-  return data == nullptr ? nullptr : static_cast<Byte*>(data) + elements * size_of(dtype);
-}
-
-void narrow(VectorView& vector, int64_t first) { vector.data = advanced(vector.data, vector.dtype, first); }
-
-// `first` starts a panel.
-void narrow(Fp4View& x, int64_t first, int64_t rows) {
-  x.codes += first * x.stride;
-  x.scales += swizzled_offset(first, 0, x.cols);
-  x.rows = rows;
-}
-
-Problem rows_of(Problem p, int64_t first, int64_t most) {
-  p.m = p.d.rows = p.a_float.rows = std::min(most, p.m - first);
-  if (p.a_is_fp4) narrow(p.a_fp4, first, p.m);
-  p.a_float.data = advanced(p.a_float.data, p.a_float.dtype, first * p.a_float.stride);
-  p.d.data = advanced(p.d.data, p.d.dtype, first * p.d.stride);
-  narrow(p.epilogue.row_scale, first);
-  return p;
-}
-
-Problem columns_of(Problem p, int64_t first, int64_t most) {
-  p.n = p.d.cols = std::min(most, p.n - first);
-  narrow(p.b, first, p.n);
-  p.d.data = advanced(p.d.data, p.d.dtype, first);
-  narrow(p.epilogue.col_scale, first);
-  narrow(p.epilogue.bias, first);
-  return p;
-}
-
-void align(Fp4View& x, uint8_t* codes, uint8_t* scales, Queue queue) {
-  copy_aligned({x.codes, x.rows, x.cols / 2, x.stride}, codes, queue);
+// With groups, an operand has more rows or panels than its view says.
+void align(Fp4View& x, int64_t rows, int64_t panels, uint8_t* codes, uint8_t* scales, Queue queue) {
+  copy_aligned({x.codes, rows, x.cols / 2, x.stride}, codes, queue);
   x.codes = codes;
   x.stride = round_up(x.cols / 2, 16);
   if (is_aligned(x.scales, 0)) return;
-  copy_aligned({x.scales, 1, swizzled_scales_size(x.rows, x.cols), 0}, scales, queue);
+  copy_aligned({x.scales, 1, panels * panel_bytes(x.cols), 0}, scales, queue);
   x.scales = scales;
 }
 
@@ -79,11 +47,21 @@ void launch_kernel(const Entry& entry, const Job& job) {
 #endif
 }
 
+RowTileList* row_tiles_in(const WorkspaceLayout& layout, uint8_t* workspace) {
+  return reinterpret_cast<RowTileList*>(workspace + layout.row_tiles);
+}
+
+TileGrid grid_in(const Problem& p, const Plan& plan, const WorkspaceLayout& layout, uint8_t* workspace) {
+  TileGrid grid = grid_of(plan, p.m, p.n, p.k, p.groups.count);
+  if (p.groups.count > 0) grid.list = row_tiles_in(layout, workspace);
+  return grid;
+}
+
 void multiply(const Problem& p, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
               uint8_t* workspace, Queue queue) {
   const Entry& entry = *plan.entry;
   Job job{.problem = p,
-          .grid = grid_of(plan, p.m, p.n, p.k),
+          .grid = grid_in(p, plan, layout, workspace),
           .in_cluster = layout.in_cluster,
           .dependent = entry.dependent,
           .sms = card.device->sms,
@@ -109,21 +87,27 @@ void execute(const Problem& problem, const Plan& plan, const Card& card, const W
   if (problem.k == 0) return sum_slices(problem, nullptr, 0, queue);
   uint8_t* base = static_cast<uint8_t*>(workspace) +
                   -reinterpret_cast<std::uintptr_t>(workspace) % WorkspaceLayout::kAlignment;
+  const int64_t groups = problem.groups.count, matrices = matrices_of_b(problem);
+  if (groups > 0)
+    list_row_tiles(problem.groups, grid_in(problem, plan, layout, base), row_tiles_in(layout, base), queue);
   for (int64_t row = 0; row < problem.m; row += layout.slab_m) {
-    Problem rows = rows_of(problem, row, layout.slab_m);
+    Problem rows = rows_of(problem, row, layout.slab_m, row / kPanelRows);
     if (layout.align_a && rows.a_is_fp4)
-      align(rows.a_fp4, base + layout.a_values, base + layout.a_scales, queue);
+      align(rows.a_fp4, rows.m, panels_of_rows(rows.m, groups), base + layout.a_values,
+            base + layout.a_scales, queue);
     if (layout.align_a && !rows.a_is_fp4) align(rows.a_float, base + layout.a_values, queue);
 #if NIBBLAS_HAS_SM90
     if (plan.entry->in_fp8) {
       rows.a_fp4 = sm90::to_fp8(rows.a_fp4, base + layout.prepared_a, queue);
     } else if (plan.entry->prepares_a) {
-      rows = sm90::prepare(rows, base + layout.prepared_a, queue);
+      rows = sm90::prepare(rows, grid_in(rows, plan, layout, base), base + layout.prepared_a, queue);
     }
 #endif
     for (int64_t col = 0; col < problem.n; col += layout.slab_n) {
       Problem slab = columns_of(rows, col, layout.slab_n);
-      if (layout.align_b) align(slab.b, base + layout.b_codes, base + layout.b_scales, queue);
+      if (layout.align_b)
+        align(slab.b, matrices * slab.n, matrices * ceil_div(slab.n, kPanelRows), base + layout.b_codes,
+              base + layout.b_scales, queue);
 #if NIBBLAS_HAS_SM90
       if (plan.entry->in_fp8) slab.b = sm90::to_fp8(slab.b, base + layout.prepared_b, queue);
 #endif

@@ -32,9 +32,7 @@ int64_t rows_within(int64_t budget, int64_t row_bytes, int64_t rows, int tile) {
 int64_t slab_of_fewest_waves(const Problem& p, const Plan& plan, const Card& card, int64_t largest,
                              int64_t slab_n) {
   const auto waves_of = [&](int64_t rows) {
-    const int64_t area =
-        int64_t{grid_of(plan, rows, slab_n, p.k).size()} * ceil_div(plan.entry->tile_n, kPanelRows);
-    return ceil_div(area, card.device->sms);
+    return ceil_div(int64_t{grid_of(plan, rows, slab_n, p.k).size()}, card.workers_of(*plan.entry));
   };
   const auto waves_with = [&](int64_t slab) { return p.m / slab * waves_of(slab) + waves_of(p.m % slab); };
   const int64_t unit = std::lcm(plan.entry->tile_m, kPanelRows);
@@ -65,14 +63,17 @@ WorkspaceLayout workspace_layout(const Problem& p, const Plan& plan, const Card&
   const int64_t sum_bytes = plan.splits > 1 && !layout.in_cluster ? 4 * plan.splits : 0;
   const int64_t prepared_b_row = entry.in_fp8 ? prepared_row : 0;
   const std::size_t header = entry.in_fp8 ? sizeof(sm90::Fp8Header) : 0;
-  layout.slab_n = rows_within(kBudgetOfB, (layout.align_b ? codes_row + scales_row : 0) + prepared_b_row, p.n,
-                              entry.tile_n);
-  layout.slab_n =
-      rows_within(kBudgetOfSums, sum_bytes * std::min<int64_t>(p.m, 768), layout.slab_n, entry.tile_n);
-  layout.slab_m =
-      std::min(rows_within(kBudgetOfA, a_values_row + a_scales_row + prepared_row, p.m, entry.tile_m),
-               rows_within(kBudgetOfSums, sum_bytes * layout.slab_n, p.m, entry.tile_m));
-  if (layout.slab_m < p.m) layout.slab_m = slab_of_fewest_waves(p, plan, card, layout.slab_m, layout.slab_n);
+  if (p.groups.count == 0) {
+    layout.slab_n = rows_within(kBudgetOfB, (layout.align_b ? codes_row + scales_row : 0) + prepared_b_row,
+                                p.n, entry.tile_n);
+    layout.slab_n =
+        rows_within(kBudgetOfSums, sum_bytes * std::min<int64_t>(p.m, 768), layout.slab_n, entry.tile_n);
+    layout.slab_m =
+        std::min(rows_within(kBudgetOfA, a_values_row + a_scales_row + prepared_row, p.m, entry.tile_m),
+                 rows_within(kBudgetOfSums, sum_bytes * layout.slab_n, p.m, entry.tile_m));
+    if (layout.slab_m < p.m)
+      layout.slab_m = slab_of_fewest_waves(p, plan, card, layout.slab_m, layout.slab_n);
+  }
 
   const bool modelled = card.backend_of(entry) == Backend::sm120_model;
   if (modelled && sm120::kCompiled.at(entry.kernel).schedule == sm120::Schedule::launch_control) {
@@ -84,10 +85,14 @@ WorkspaceLayout workspace_layout(const Problem& p, const Plan& plan, const Card&
     return std::exchange(layout.bytes, layout.bytes + round_up(bytes, WorkspaceLayout::kAlignment));
   };
   layout.ledger = take(layout.ledger_bytes);
+  layout.row_tiles =
+      take(p.groups.count > 0
+               ? sizeof(RowTileList) + sizeof(RowTile) * grid_of(plan, p.m, p.n, p.k, p.groups.count).tiles_m
+               : 0);
   layout.a_values = take(a_values_row * layout.slab_m);
-  layout.a_scales = take(a_scales_row * round_up(layout.slab_m, kPanelRows));
-  layout.b_codes = take(layout.align_b ? codes_row * layout.slab_n : 0);
-  layout.b_scales = take(layout.align_b ? swizzled_scales_size(layout.slab_n, p.k) : 0);
+  layout.a_scales = take(a_scales_row * kPanelRows * panels_of_rows(layout.slab_m, p.groups.count));
+  layout.b_codes = take(layout.align_b ? matrices_of_b(p) * codes_row * layout.slab_n : 0);
+  layout.b_scales = take(layout.align_b ? matrices_of_b(p) * swizzled_scales_size(layout.slab_n, p.k) : 0);
   layout.prepared_a = take(header + prepared_row * layout.slab_m);
   layout.prepared_b = take(header + prepared_b_row * layout.slab_n);
   layout.sums = take(sum_bytes * layout.slab_m * sums_stride(layout.slab_n));

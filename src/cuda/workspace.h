@@ -8,6 +8,7 @@
 namespace nibblas::gpu {
 
 // Operands that need a pass before the GEMM go through the workspace in slabs of rows, which bounds its size.
+// A grouped GEMM is one slab.
 struct WorkspaceLayout {
   static constexpr std::size_t kAlignment = 256;
 
@@ -16,7 +17,7 @@ struct WorkspaceLayout {
   bool in_cluster = false;                // Where a split K is added up; else it goes through `sums`.
   // Offsets from the workspace's first aligned byte.
   std::size_t a_values = 0, a_scales = 0, b_codes = 0, b_scales = 0, prepared_a = 0, prepared_b = 0, sums = 0,
-              ledger = 0;
+              row_tiles = 0, ledger = 0;
   std::size_t ledger_bytes = 0;
   std::size_t bytes = 0;  // With room to align the start.
 };

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/fail.h"
+#include "core/parts.h"
 #include "cuda/runtime.h"
-#include "format/scale_layout.h"
 
 namespace nibblas {
 namespace {
@@ -85,8 +85,28 @@ Fp4View checked(std::string_view name, Fp4View view) {
   return checked_fp4(name, view);
 }
 
-Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
-                     const Epilogue& epilogue) {
+void check_groups(const Groups& groups, int64_t rows) {
+  require(groups.count >= 1 && groups.count <= kMaxGroups, "groups.count is ", groups.count,
+          "; it must be from 1 to ", kMaxGroups);
+  require(groups.ends != nullptr, "groups.ends is null");
+  require(reinterpret_cast<std::uintptr_t>(groups.ends) % sizeof(int32_t) == 0,
+          "groups.ends is not aligned to 4 bytes");
+  check_multiplier("groups.a_global_scales", {.address = groups.a_global_scales});
+  check_multiplier("groups.b_global_scales", {.address = groups.b_global_scales});
+  require(rows + groups.count * kPanelRows <= kMaxExtent, "groups.count times 128, plus the ", rows,
+          " rows, passes the limit of ", kMaxExtent);
+}
+
+void check_ends_on_host(const Groups& groups, int64_t rows) {
+  for (int64_t group = 0; group < groups.count; ++group) {
+    const auto [first, count] = rows_in(groups, group);
+    require(count >= 0 && first + count <= rows, "groups.ends[", group, "] is ", first + count,
+            "; it must be from ", first, " to ", rows);
+  }
+}
+
+Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Epilogue& epilogue,
+                     const Groups* groups) {
   Problem p;
   p.a_is_fp4 = std::holds_alternative<Fp4View>(a);
   if (p.a_is_fp4) {
@@ -102,10 +122,20 @@ Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView
   require(b.cols == p.k, "a has K = ", p.k, " columns, but b has ", b.cols, "; b is [N, K]");
   require(d.rows == p.m && d.cols == p.n, "d has shape [", d.rows, ", ", d.cols, "], but a and b give [", p.m,
           ", ", p.n, "]");
+  if (groups != nullptr) {
+    check_groups(*groups, p.m);
+    require(p.a_is_fp4 || groups->a_global_scales == nullptr,
+            "groups.a_global_scales is set, but a is not NVFP4");
+    p.groups = *groups;
+    require(groups->count * round_up(p.n, kPanelRows) <= kMaxExtent, "b has ", groups->count, " groups of ",
+            p.n, " rows; the limit on their product is ", kMaxExtent);
+    p.b.stride = checked_stride("b", b.stride, matrices_of_b(p) * p.n, p.k / 2);
+  }
+  const std::string_view columns = groups != nullptr ? "N times groups.count" : "N";
   check_multiplier("alpha", epilogue.alpha);
   p.epilogue = {epilogue.alpha, checked_vector("row_scale", epilogue.row_scale, "M", p.m),
-                checked_vector("col_scale", epilogue.col_scale, "N", p.n),
-                checked_vector("bias", epilogue.bias, "N", p.n)};
+                checked_vector("col_scale", epilogue.col_scale, columns, matrices_of_b(p) * p.n),
+                checked_vector("bias", epilogue.bias, columns, matrices_of_b(p) * p.n)};
   return p;
 }
 
@@ -119,6 +149,12 @@ void Residence::add(std::string_view name, const void* pointer) {
     fail(ErrorKind::invalid_argument, name, " is in ", describe(device), ", but ", first_name_, " is in ",
          describe(device_));
   }
+}
+
+void Residence::add(const Groups& groups) {
+  add("groups.ends", groups.ends);
+  add("groups.a_global_scales", groups.a_global_scales);
+  add("groups.b_global_scales", groups.b_global_scales);
 }
 
 Residence residence_of(const Problem& p) {
@@ -135,6 +171,7 @@ Residence residence_of(const Problem& p) {
   residence.add("row_scale", p.epilogue.row_scale.data);
   residence.add("col_scale", p.epilogue.col_scale.data);
   residence.add("bias", p.epilogue.bias.data);
+  residence.add(p.groups);
   return residence;
 }
 

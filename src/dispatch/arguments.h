@@ -10,6 +10,8 @@ namespace nibblas {
 inline constexpr int64_t kMaxExtent = (int64_t{1} << 31) - 1024;  // Rows or columns of any matrix.
 inline constexpr int64_t kMaxSpan = int64_t{1} << 46;             // Rows times stride.
 
+inline constexpr int64_t kMaxGroups = 65536;
+
 void check_fp4_shape(std::string_view name, int64_t rows, int64_t cols);
 void check_multiplier(std::string_view name, const Multiplier& factor);
 
@@ -21,12 +23,17 @@ Fp4View checked(std::string_view name, Fp4View view);
 MutableFp4View checked(std::string_view name, MutableFp4View view);
 
 Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
-                     const Epilogue& epilogue = {});
+                     const Epilogue& epilogue = {}, const Groups* groups = nullptr);
+
+// `rows` are those of the matrix that the groups divide.
+void check_groups(const Groups& groups, int64_t rows);
+void check_ends_on_host(const Groups& groups, int64_t rows);
 
 // Finds the one device, or the host, that a call's pointers share.
 class Residence {
  public:
   void add(std::string_view name, const void* pointer);  // Null pointers live anywhere.
+  void add(const Groups& groups);
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] bool is_known() const { return !first_name_.empty(); }
 

@@ -25,6 +25,7 @@ bool belongs(const Entry& entry, const Card& card, Backend backend) {
 }
 
 int most_splits(const Entry& entry, const Task& task) {
+  if (task.groups > 0) return 1;
   return static_cast<int>(std::clamp<int64_t>(ceil_div(task.k, kStepK), 1, entry.max_splits));
 }
 
@@ -62,7 +63,8 @@ std::optional<int> take_setting(std::string_view& rest, std::string_view key, in
 std::vector<Plan> plans_for(const Task& task, const Card& card, Backend backend) {
   std::vector<Plan> plans;
   for (const Entry& entry : catalog()) {
-    if (belongs(entry, card, backend) && takes(entry, task) && (task.allows_fp8 || !entry.in_fp8))
+    if (belongs(entry, card, backend) && takes(entry, task) && (task.allows_fp8 || !entry.in_fp8) &&
+        (task.groups == 0 || entry.takes_groups()))
       add_plans(plans, entry, task, card);
   }
   return plans;
@@ -80,6 +82,7 @@ Plan parse_plan(std::string_view config, const Task& task, const Card& card, Bac
           task.a_is_fp4 ? "bf16 or fp16" : "NVFP4");
   require(task.allows_fp8 || !entry->in_fp8, "options.config '", name,
           "' is not exact, and needs options.allow_fp8");
+  require(task.groups == 0 || entry->takes_groups(), "options.config '", name, "' cannot run a grouped GEMM");
   std::vector<Plan> plans;
   add_plans(plans, *entry, task, card);
   Plan plan = cheapest(plans, task, card);

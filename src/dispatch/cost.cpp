@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "cuda/sm120/config.h"
 #include "cuda/sm80/config.h"
@@ -18,9 +19,16 @@ double a_element_bytes(const Entry& entry, const Task& task) {
   return task.a_is_fp4 ? kFp4Bytes : 2;
 }
 
-// How many tiles are in progress at once.
-int workers_of(const Entry& entry, const Card& card) {
-  return card.device->sms / (entry.backend == Backend::sm90 ? sm90::kCompiled.at(entry.kernel).blocks() : 1);
+// Routing is not known on the host, so a group's rows are taken to be normally spread about their mean, a
+// little more widely than chance alone would spread them. Returns how many tiles of `tile_rows` to expect.
+double expected_row_tiles(const Task& task, double tile_rows) {
+  const auto rows = static_cast<double>(task.m), groups = static_cast<double>(task.groups);
+  const double mean = rows / groups, spread = std::sqrt(mean + 0.01 * mean * mean);
+  double tiles = 1 - std::pow(1 - 1 / groups, rows);  // The chance that a group has a row at all.
+  if (spread > 2 * tile_rows) return rows / tile_rows + groups / 2;
+  for (double full = tile_rows; full < mean + 4 * spread; full += tile_rows)
+    tiles += std::erfc((full + 0.5 - mean) / spread / std::numbers::sqrt2) / 2;
+  return groups * tiles;
 }
 
 // A plan's tiles, shared out over the SMs.
@@ -50,7 +58,7 @@ double sm90_cycles(const sm90::Config& c, const Load& load) {
 
 // A warp's steps follow each other at the latency of memory, unless the SM has too many to issue.
 double sm80_cycles(const sm80::Config& c, const Load& load, const Task& task, const Card& card) {
-  const double rows = std::min(1.0, static_cast<double>(task.m) / c.tile_m);
+  const double rows = std::min(1.0, static_cast<double>(task.m) / std::max(load.grid.tiles_m, 1) / c.tile_m);
   const double issue = c.step_cycles * (task.a_is_fp4 ? 1.32 : 1 + 0.238 * rows);
   const double cycles_per_mma = card.device->capability <= 80 || card.is_hopper() ? 8 : 24;
   const double step = std::max(issue, c.row_warps * c.tile_m / 2.0 * cycles_per_mma);
@@ -88,7 +96,7 @@ int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
   const double b_bytes = entry.tile_n * (entry.in_fp8 ? 1 : kFp4Bytes);
   // A wave reads least when it is as wide as it is tall, in bytes. A wider strip is better still, so long as
   // its part of B stays in L2 from wave to wave.
-  const double square = std::sqrt(workers_of(entry, card) * a_bytes / b_bytes);
+  const double square = std::sqrt(card.workers_of(entry) * a_bytes / b_bytes);
   const double resident =
       0.3 * static_cast<double>(card.device->l2_bytes) / (b_bytes * static_cast<double>(task.k + 1));
   return static_cast<int>(
@@ -97,15 +105,20 @@ int best_swizzle(const Entry& entry, const Task& task, const Card& card) {
 
 double estimated_us(const Plan& plan, const Task& task, const Card& card) {
   const Entry& entry = *plan.entry;
-  const TileGrid grid = grid_of(plan, task.m, task.n, task.k);
+  TileGrid grid = grid_of(plan, task.m, task.n, task.k);
+  double matrices_of_b = 1;
+  if (task.groups > 0 && task.m > 0) {
+    grid.tiles_m = static_cast<int>(std::ceil(expected_row_tiles(task, entry.tile_m)));
+    matrices_of_b = expected_row_tiles(task, INFINITY);
+  }
   const Load load{grid, static_cast<double>(ceil_div(grid.steps, grid.splits)),
-                  static_cast<double>(ceil_div(grid.size(), workers_of(entry, card)))};
+                  static_cast<double>(ceil_div(grid.size(), card.workers_of(entry)))};
   const double cycles =
       entry.backend == Backend::sm120  ? sm120_cycles(sm120::kCompiled.at(entry.kernel), load, card)
       : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load)
                                        : sm80_cycles(sm80::kCompiled.at(entry.kernel), load, task, card);
   const double memory_us =
-      static_cast<double>(task.n * task.k) * kFp4Bytes / (0.865 * card.device->bytes_per_us);
+      matrices_of_b * static_cast<double>(task.n * task.k) * kFp4Bytes / (0.865 * card.device->bytes_per_us);
   return both(cycles / card.device->clock_mhz, memory_us) +
          serial_cycles(entry, load, task, card) / card.device->clock_mhz;
 }

@@ -10,12 +10,13 @@ struct Task {
   int64_t m = 0, n = 0, k = 0;
   bool a_is_fp4 = false;
   bool allows_fp8 = false;
+  int64_t groups = 0;
 
   friend auto operator<=>(const Task&, const Task&) = default;
 };
 
 inline Task task_of(const Problem& p, bool allow_fp8 = false) {
-  return {p.m, p.n, p.k, p.a_is_fp4, p.a_is_fp4 && allow_fp8};
+  return {p.m, p.n, p.k, p.a_is_fp4, p.a_is_fp4 && allow_fp8, p.groups.count};
 }
 
 // "w4a16", "w4a4" or "w4a4-fp8".

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/fail.h"
+#include "core/parts.h"
 #include "cpu/cpu.h"
 #include "cuda/workspace.h"
 #include "dispatch/arguments.h"
@@ -31,16 +32,15 @@ Kernel choose_host_kernel(const Options& options) {
 
 // Ranking the plans takes as long as a decode kernel runs, and a model repeats a few shapes for ever.
 gpu::Plan remembered_plan(const gpu::Task& task, const gpu::Card& card, const Options& options) {
-  const auto choose = [&] {
-    return gpu::choose_plan(task, card, options.backend, options.config, gpu::default_tuning(card));
-  };
-  if (!options.config.empty()) return choose();
   constexpr std::size_t kMostRemembered = 4096;
-  thread_local std::map<std::tuple<int, Backend, gpu::Task>, gpu::Plan> plans;
-  const std::tuple key{card.device->index, options.backend, task};
+  thread_local std::map<std::tuple<int, Backend, gpu::Task, std::string>, gpu::Plan> plans;
+  const std::tuple key{card.device->index, options.backend, task, std::string(options.config)};
   if (const auto known = plans.find(key); known != plans.end()) return known->second;
   if (plans.size() == kMostRemembered) plans.clear();
-  return plans.emplace(key, choose()).first->second;
+  const gpu::Plan plan =
+      gpu::choose_plan(task, card, options.backend, options.config, gpu::default_tuning(card));
+  plans.emplace(key, plan);
+  return plan;
 }
 
 struct GpuCall {
@@ -67,32 +67,34 @@ int device_of_call(const Residence& residence, const Options& options) {
                                                                        : device_for(options.backend);
 }
 
-}  // namespace
+void multiply_on_host(const Problem& problem, const Kernel& kernel, int threads) {
+  if (problem.m == 0) return;
+  if (kernel.backend == Backend::reference) return cpu::reference_gemm(problem, threads);
+  cpu::gemm(problem, kernel.config, threads);
+}
 
-Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Epilogue& epilogue,
-            const Options& options) {
-  const Problem problem = make_problem(a, b, d, epilogue);
+Kernel run_on_host(const Problem& problem, const Options& options) {
+  const Kernel kernel = choose_host_kernel(options);
+  check_ends_on_host(problem.groups, problem.m);
+  if (problem.m == 0 || problem.n == 0) return {kernel.backend, {}};
+  if (problem.groups.count == 0) multiply_on_host(problem, kernel, options.threads);
+  for (int64_t group = 0; group < problem.groups.count; ++group)
+    multiply_on_host(group_of(problem, group), kernel, options.threads);
+  return kernel;
+}
+
+Kernel run(const Problem& problem, const Options& options) {
   require(options.threads >= 0 && options.threads <= 4096, "options.threads must be from 0 to 4096");
   Residence residence = residence_of(problem);
   const int device = device_of_call(residence, options);
-  const bool empty = problem.m == 0 || problem.n == 0;
-
-  if (device == kHost) {
-    const Kernel kernel = choose_host_kernel(options);
-    if (empty) return {kernel.backend, {}};
-    if (kernel.backend == Backend::reference) {
-      cpu::reference_gemm(problem, options.threads);
-    } else {
-      cpu::gemm(problem, kernel.config, options.threads);
-    }
-    return kernel;
-  }
+  if (device == kHost) return run_on_host(problem, options);
 
   const auto [card, plan, layout] = plan_gpu_call(problem, device, options);
-  if (empty) return {card.backend_of(*plan.entry), {}};
+  if (problem.m == 0 || problem.n == 0) return {card.backend_of(*plan.entry), {}};
   if (layout.bytes > 0) {
     require(options.workspace_bytes >= layout.bytes, "options.workspace_bytes is ", options.workspace_bytes,
-            ", but this call needs ", layout.bytes, "; ask workspace_size()");
+            ", but this call needs ", layout.bytes, "; ask ", problem.groups.count > 0 ? "grouped_" : "",
+            "workspace_size()");
     require(options.workspace != nullptr, "options.workspace is null");
     residence.add("options.workspace", options.workspace);
   }
@@ -100,13 +102,33 @@ Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, cons
   return {card.backend_of(*plan.entry), plan.entry->name, !plan.entry->in_fp8};
 }
 
-std::size_t workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
-                           const Options& options) {
-  const Problem problem = make_problem(a, b, d);
+std::size_t workspace_for(const Problem& problem, const Options& options) {
   const int device = device_of_call(residence_of(problem), options);
   if (device != kHost) return plan_gpu_call(problem, device, options).layout.bytes;
   choose_host_kernel(options);
   return 0;
+}
+
+}  // namespace
+
+Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Epilogue& epilogue,
+            const Options& options) {
+  return run(make_problem(a, b, d, epilogue), options);
+}
+
+Kernel grouped_gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Groups& groups,
+                    const Epilogue& epilogue, const Options& options) {
+  return run(make_problem(a, b, d, epilogue, &groups), options);
+}
+
+std::size_t workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
+                           const Options& options) {
+  return workspace_for(make_problem(a, b, d), options);
+}
+
+std::size_t grouped_workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
+                                   const Groups& groups, const Options& options) {
+  return workspace_for(make_problem(a, b, d, {}, &groups), options);
 }
 
 }  // namespace nibblas

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/parts.h"
 #include "cpu/cpu.h"
 #include "cuda/quantize/quantize.h"
 #include "dispatch/arguments.h"
@@ -29,6 +30,58 @@ int device_of_scales(const uint8_t* row_major, const uint8_t* swizzled, int64_t 
   return residence.device();
 }
 
+void check_global_scale(std::string_view name, float value) {
+  require(value > 0 && std::isfinite(value), name, " is ", value, "; it must be positive and finite");
+}
+
+void quantize_groups_on_host(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
+                             const Groups& groups) {
+  const auto rows_of_group = [&](int64_t group) {
+    const RowRange rows = rows_in(groups, group);
+    return group + 1 < groups.count ? rows : RowRange{rows.first, x.rows - rows.first};
+  };
+  check_ends_on_host(groups, x.rows);
+  for (int64_t group = 0; group < groups.count && groups.a_global_scales != nullptr; ++group) {
+    if (rows_of_group(group).count > 0)
+      check_global_scale("one of groups.a_global_scales", groups.a_global_scales[group]);
+  }
+  std::fill_n(out.scales, grouped_scales_size(x.rows, x.cols, groups.count), 0);
+  for (int64_t group = 0; group < groups.count; ++group) {
+    const auto [first, count] = rows_of_group(group);
+    MatrixView from = x;
+    MutableFp4View to = out;
+    narrow(from, first, count);
+    narrow(to, first, count, first_panel_of(group, first));
+    if (count > 0) cpu::quantize(from, value_of(of_group(global_scale, groups.a_global_scales, group)), to);
+  }
+}
+
+// A plain matrix has no groups.
+void quantize_groups(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
+                     const Groups& groups, Stream stream) {
+  const MatrixView in = checked("x", x);
+  check_fp4_shape("x", in.rows, in.cols);
+  check_same_shape(in, out);
+  const MutableFp4View to = checked("out", out);
+  check_multiplier("global_scale", global_scale);
+  Residence residence;
+  residence.add("x.data", in.data);
+  residence.add("global_scale", global_scale.address);
+  residence.add("out.codes", to.codes);
+  residence.add("out.scales", to.scales);
+  residence.add(groups);
+  if (residence.device() == kHost || global_scale.address == nullptr)
+    check_global_scale("global_scale", value_of(global_scale));
+  if (in.rows == 0 || in.cols == 0) return;
+  if (residence.device() != kHost) {
+    gpu::quantize(in, global_scale, to, groups, {residence.device(), stream});
+  } else if (groups.count > 0) {
+    quantize_groups_on_host(in, global_scale, to, groups);
+  } else {
+    cpu::quantize(in, value_of(global_scale), to);
+  }
+}
+
 }  // namespace
 
 void measure_global_scale(const MatrixView& x, float* global_scale, Stream stream) {
@@ -46,26 +99,13 @@ void measure_global_scale(const MatrixView& x, float* global_scale, Stream strea
 }
 
 void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, Stream stream) {
-  const MatrixView in = checked("x", x);
-  check_fp4_shape("x", in.rows, in.cols);
-  check_same_shape(in, out);
-  const MutableFp4View to = checked("out", out);
-  check_multiplier("global_scale", global_scale);
-  Residence residence;
-  residence.add("x.data", in.data);
-  residence.add("global_scale", global_scale.address);
-  residence.add("out.codes", to.codes);
-  residence.add("out.scales", to.scales);
-  if (residence.device() == kHost || global_scale.address == nullptr) {
-    const float value = value_of(global_scale);
-    require(value > 0 && std::isfinite(value), "global_scale is ", value, "; it must be positive and finite");
-  }
-  if (in.rows == 0 || in.cols == 0) return;
-  if (residence.device() == kHost) {
-    cpu::quantize(in, value_of(global_scale), to);
-  } else {
-    gpu::quantize(in, global_scale, to, {residence.device(), stream});
-  }
+  quantize_groups(x, global_scale, out, {}, stream);
+}
+
+void grouped_quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
+                      const Groups& groups, Stream stream) {
+  check_groups(groups, checked("x", x).rows);
+  quantize_groups(x, global_scale, out, groups, stream);
 }
 
 void dequantize(const Fp4View& x, const MutableMatrixView& out, Stream stream) {

@@ -24,4 +24,15 @@ NIBBLAS_HD constexpr int64_t swizzled_offset(int64_t row, int64_t block, int64_t
          offset_in_atom(static_cast<int>(row % kPanelRows)) + block % 4;
 }
 
+// In a grouped matrix each group's scales start a panel of their own. This rule leaves room for every group
+// before it, and needs no sum over them.
+NIBBLAS_HD constexpr int64_t first_panel_of(int64_t group, int64_t first_row) {
+  return first_row / kPanelRows + group;
+}
+
+// A plain matrix has 0 groups.
+NIBBLAS_HD constexpr int64_t panels_of_rows(int64_t rows, int64_t groups) {
+  return groups > 0 ? first_panel_of(groups, rows) : ceil_div(rows, kPanelRows);
+}
+
 }  // namespace nibblas

@@ -1,4 +1,4 @@
-nibblas_test(gemm_test arguments_test.cpp conversions_test.cpp fp8_test.cpp numbers_test.cpp shapes_test.cpp)
+nibblas_test(gemm_test arguments_test.cpp conversions_test.cpp fp8_test.cpp grouped_test.cpp numbers_test.cpp shapes_test.cpp)
 target_link_libraries(gemm_test PRIVATE nibblas_verify)
 if(NIBBLAS_CUDA)
   target_sources(gemm_test PRIVATE streams_test.cpp)

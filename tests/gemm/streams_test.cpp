@@ -2,11 +2,13 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <chrono>
 #include <thread>
 
 #include "backend_test.h"
 #include "cuda/catalog.h"
 #include "cuda/sm120/ledger.h"
+#include "neighbour.h"
 
 namespace nibblas::verify {
 namespace {
@@ -25,6 +27,15 @@ class Lane {
   void multiply_into(void* d) {
     problem_.d.data = d;
     gemm(problem_, {variant_.backend, variant_.config, stream, workspace_.data(), workspace_.size()});
+  }
+  // A hung kernel cannot be stopped, so the program names it and ends.
+  void finish() const {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    while (cudaStreamQuery(stream) == cudaErrorNotReady) {
+      if (std::chrono::steady_clock::now() < deadline) continue;
+      std::cerr << variant_.label() << " hangs\n";
+      std::_Exit(EXIT_FAILURE);
+    }
   }
   [[nodiscard]] const Buffer& workspace() const { return workspace_; }
 
@@ -100,6 +111,64 @@ TEST_P(Streams, EightThreadsSharingTheCardGiveAQuietRunsBits) {
     }
     threads.clear();
     EXPECT_EQ(outputs.differing(), 0) << variant.label();
+  }
+}
+
+TEST(Neighbour, DISABLED_KeepsTheCardBusy) {
+  const Buffer buffer(0, size_t{1} << 28);
+  Neighbour::keep_busy([&] {
+    for (int i = 0; i < 4; ++i) cudaMemsetAsync(buffer.data(), i, buffer.size());
+    ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  });
+}
+
+TEST_P(Streams, AnotherProcessSharingTheCardChangesNoBit) {
+  constexpr int kRuns = 200;
+  const char* wanted = std::getenv("NIBBLAS_BUSY_MS");
+  const std::chrono::milliseconds each(wanted == nullptr ? 50 : std::stoi(wanted));
+  const Neighbour neighbour;
+  for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16}) {
+    Rig rig({.m = 200, .n = 136, .k = 2080, .a = a}, device_);
+    Outputs outputs(rig, kRuns, device_);
+    for (const Variant& variant : variants(a)) {
+      if (a != TypeOfA::fp4 && variant.takes_fp4) continue;
+      ASSERT_EQ(run_variant(rig, variant), "") << variant.label();
+      Lane lane(rig.placed(), variant, device_);
+      for (const auto end = std::chrono::steady_clock::now() + each;
+           std::chrono::steady_clock::now() < end;) {
+        outputs.poison();
+        for (int i = 0; i < kRuns; ++i) lane.multiply_into(outputs[i]);
+        lane.finish();
+        ASSERT_EQ(outputs.differing(), 0) << variant.label();
+      }
+    }
+  }
+}
+
+TEST_P(Streams, AGroupedGraphFollowsAChangeOfRouting) {
+  for (const TypeOfA a : types()) {
+    GroupedRig rig({.n = 136, .k = 256, .a = a, .multipliers_by_address = true}, {70, 0, 200, 3}, device_);
+    const Buffer output(device_, size_t{2} * 273 * 136);
+    std::vector<uint8_t> replayed(output.size());
+    for (const Variant& variant : variants(a)) {
+      if (!variant.takes_groups) continue;
+      Lane lane(rig.placed(), variant, device_);
+      rig.set_ends({0, 273, 273, 273});
+      cudaGraph_t graph = nullptr;
+      cudaGraphExec_t replay = nullptr;
+      ASSERT_EQ(cudaStreamBeginCapture(lane.stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+      lane.multiply_into(output.data());
+      ASSERT_EQ(cudaStreamEndCapture(lane.stream, &graph), cudaSuccess);
+      ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+      ASSERT_EQ(cudaGraphLaunch(replay, lane.stream), cudaSuccess);
+      rig.set_ends({70, 70, 270, 273});
+      ASSERT_EQ(cudaGraphLaunch(replay, lane.stream), cudaSuccess);
+      output.download(replayed.data());
+      ASSERT_EQ(run_variant(rig, variant), "") << variant.label();
+      EXPECT_EQ(std::memcmp(replayed.data(), rig.d().data, replayed.size()), 0) << variant.label();
+      cudaGraphExecDestroy(replay);
+      cudaGraphDestroy(graph);
+    }
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include "core/problem.h"
 #include "cuda/common/expand.cuh"
-#include "format/scale_layout.h"
+#include "cuda/common/tiles.h"
 
 namespace nibblas::gpu {
 
@@ -29,10 +29,11 @@ struct Group {
 template <Input kInput>
 class GroupReader {
  public:
-  NIBBLAS_DEVICE GroupReader(const Problem& p, uint32_t row, uint32_t k) {
+  NIBBLAS_DEVICE GroupReader(const Problem& p, RowTile tile, uint32_t row_in_tile, uint32_t k) {
+    const uint32_t row = tile.first + row_in_tile;
     if constexpr (kInput == Input::fp4) {
       values_ = p.a_fp4.codes + row * p.a_fp4.stride + k / 2;
-      scale_ = p.a_fp4.scales + swizzled_offset(row, k / kBlock, p.k);
+      scale_ = p.a_fp4.scales + swizzled_offset(tile.first_of_scales + row_in_tile, k / kBlock, p.k);
     } else {
       values_ = static_cast<const uint8_t*>(p.a_float.data) + 2 * (row * p.a_float.stride + k);
     }

@@ -3,6 +3,7 @@
 
 #include "core/problem.h"
 #include "cuda/common/expand.cuh"
+#include "cuda/common/tiles.h"
 
 namespace nibblas::gpu {
 
@@ -13,14 +14,14 @@ NIBBLAS_DEVICE void add_to(float4& sum, float4 term) {
 // Four neighbouring columns of D, from a multiple of four, and the epilogue's terms for them.
 class FourColumns {
  public:
-  NIBBLAS_DEVICE FourColumns(const Problem& p, int col)
+  NIBBLAS_DEVICE FourColumns(const Problem& p, int col, int group)
       : first_(static_cast<uint8_t*>(p.d.data) + int64_t{col} * size_of(p.d.dtype)),
         stride_(p.d.stride * size_of(p.d.dtype)),
         dtype_(p.d.dtype),
         count_(static_cast<int>(p.n) - col) {
     if (p.epilogue.col_scale.data == nullptr && p.epilogue.bias.data == nullptr) return;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) terms_[i] = column_terms(p, min(col + i, static_cast<int>(p.n) - 1));
+    for (int i = 0; i < 4; ++i) terms_[i] = column_terms(p, min(col + i, static_cast<int>(p.n) - 1), group);
   }
 
   // Whether one store can write all four.
@@ -94,15 +95,15 @@ struct alignas(16) TileSums {
   // every other thread must call its sync() and leave(). `column_of` maps the tile's columns to D's, in
   // fours.
   template <int kThreads, class ColumnOf>
-  NIBBLAS_DEVICE void write(const Problem& p, float common, Cluster cluster, int first_row,
+  NIBBLAS_DEVICE void write(const Problem& p, float common, Cluster cluster, RowTile tile,
                             int64_t d_row_offset, ColumnOf column_of) const {
     // Loads from other blocks are slow, so a thread has several rows in flight.
     constexpr int kRowsAtOnce = kThreads / (kCols / 4), kBatch = kRows > 2 * kRowsAtOnce ? 4 : 1;
-    const int col = threadIdx.x % (kCols / 4) * 4, rows = min(kRows, static_cast<int>(p.m) - first_row);
+    const int col = threadIdx.x % (kCols / 4) * 4, rows = min(kRows, tile.end - tile.first);
     const int stride = kRowsAtOnce * cluster.size;
-    const FourColumns columns(p, column_of(col));
+    const FourColumns columns(p, column_of(col), tile.group);
     const bool quick = kBatch > 1 && columns.are_whole() && p.epilogue.row_scale.data == nullptr;
-    d_row_offset += first_row;
+    d_row_offset += tile.first;
     cluster.sync(kThreads);
 #pragma unroll 1
     for (int first = threadIdx.x / (kCols / 4) * cluster.size + cluster.rank; first < rows;
@@ -119,7 +120,7 @@ struct alignas(16) TileSums {
       }
 #pragma unroll 1
       for (int row = first; row < min(rows, first + kBatch * stride); row += stride) {
-        columns.write(d_row_offset + row, row_factor(p, common, first_row + row), totals[0]);
+        columns.write(d_row_offset + row, row_factor(p, common, tile.first + row), totals[0]);
 #pragma unroll
         for (int i = 1; i < kBatch; ++i) totals[i - 1] = totals[i];
       }

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/problem.h"
+#include "core/parts.h"
 #include "cuda/common/tiles.h"
 #include "cuda/runtime.h"
 

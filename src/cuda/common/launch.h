@@ -39,8 +39,8 @@ struct TensorMapShape {
 CUtensorMap tensor_map(const TensorMapShape& shape);
 
 // Boxes of one step of K.
-inline CUtensorMap codes_map(const Fp4View& x, int box_rows) {
-  return tensor_map({x.codes, 1, x.rows, x.cols / 2, x.stride, box_rows, kRowBytes});
+inline CUtensorMap codes_map(const Fp4View& x, int box_rows, int64_t matrices = 1) {
+  return tensor_map({x.codes, 1, matrices * x.rows, x.cols / 2, x.stride, box_rows, kRowBytes});
 }
 
 // Boxes of 128-byte rows.

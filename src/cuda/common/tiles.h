@@ -12,10 +12,30 @@ inline constexpr int kPanelStepBytes = kStepK / kAtomCols * kAtomBytes;  // and 
 // A tile starts 0 or 64 rows into a panel of scales, and a stage holds every panel that it touches, whole.
 NIBBLAS_HD constexpr int panels_of(int tile_rows) { return ceil_div(tile_rows, kPanelRows); }
 
+// The rows of A and D that one row of tiles covers.
+struct alignas(16) RowTile {
+  int first, end;       // `end` is that of the group, or M. It may lie inside the tile or past it.
+  int first_of_scales;  // Where `first` lies among A's scales.
+  int group;            // Which B they meet.
+};
+
+// The rows of tiles of a grouped GEMM, made on the device. They follow this header.
+struct alignas(RowTile) RowTileList {
+  int count;
+
+  [[nodiscard]] NIBBLAS_HD RowTile* tiles() { return reinterpret_cast<RowTile*>(this + 1); }
+  [[nodiscard]] NIBBLAS_HD const RowTile* tiles() const { return reinterpret_cast<const RowTile*>(this + 1); }
+};
+
 // One tile of D, over one slice of K.
 struct Work {
   int tile_m, tile_n;
   int slice, first_step, steps;
+};
+
+// The same, with its rows looked up.
+struct Tile : Work {
+  RowTile rows;
 };
 
 // Tiles are visited in strips that are `swizzle` tiles wide, row by row within a strip. The blocks that run
@@ -25,6 +45,16 @@ struct TileGrid {
   int steps = 0;
   int swizzle = 1;
   int splits = 1;  // Slices of K: at most `steps`, so that none is empty.
+  int rows = 0, tile_rows = 0;
+  // For a grouped GEMM. `tiles_m` is then the most that any routing needs, and the grid is one strip, so that
+  // the spare tiles come last.
+  const RowTileList* list = nullptr;
+
+  // A kernel may read the list only after the prior one has finished.
+  [[nodiscard]] NIBBLAS_HD Tile with_rows(const Work& work) const {
+    if (list != nullptr) return {work, list->tiles()[work.tile_m]};
+    return {work, {work.tile_m * tile_rows, rows, work.tile_m * tile_rows, 0}};
+  }
 
   [[nodiscard]] NIBBLAS_HD constexpr int size() const { return tiles_m * tiles_n * splits; }
 

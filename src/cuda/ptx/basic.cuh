@@ -11,8 +11,11 @@ namespace nibblas::ptx {
 
 NIBBLAS_DEVICE int lane() { return static_cast<int>(threadIdx.x % 32); }
 
-// The shuffle tells the compiler that the value is the same across the warp.
-NIBBLAS_DEVICE int warp() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0); }
+// Tells the compiler that a value is the same across the warp, so that it and the loops it bounds cost no
+// lane a register.
+NIBBLAS_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+NIBBLAS_DEVICE int warp() { return uniform(static_cast<int>(threadIdx.x / 32)); }
 
 NIBBLAS_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));

@@ -1,6 +1,7 @@
 // Floats to codes and swizzled scales in one pass, and the pass that measures the global scale.
 #include <algorithm>
 
+#include "cuda/common/groups.cuh"
 #include "cuda/quantize/floats.cuh"
 #include "cuda/quantize/quantize.h"
 #include "format/recipe.h"
@@ -41,6 +42,7 @@ struct QuantizeParams {
   MatrixView x;
   Multiplier global_scale;
   MutableFp4View out;
+  Groups groups;
   uint32_t tiles_across;
   bool x_is_aligned, codes_are_aligned;
 };
@@ -88,16 +90,18 @@ __global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
     const __grid_constant__ QuantizeParams p) {
   const uint32_t tile_down = blockIdx.x / p.tiles_across;
   const uint32_t block = blockIdx.x % p.tiles_across * kTileBlocks + threadIdx.x % kTileBlocks;
-  const uint32_t first_row = tile_down / kTilesInPanel * kPanelRows + tile_down % kTilesInPanel * kTileRows +
-                             threadIdx.x / kTileBlocks;
-  const auto is_real = [&](int quarter) {
-    return block * kBlock < p.x.cols && first_row + 32 * quarter < p.x.rows;
-  };
+  const uint32_t panel = tile_down / kTilesInPanel,
+                 in_panel = tile_down % kTilesInPanel * kTileRows + threadIdx.x / kTileBlocks;
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
   if (block / 4 * kAtomCols >= p.x.cols) return;
 
-  const float global_scale = value_of(p.global_scale);
+  const RowTile rows = rows_of_panel(p.groups, static_cast<int>(p.x.rows), panel);
+  const uint32_t first_row = rows.first + in_panel;
+  const auto is_real = [&](int quarter) {
+    return block * kBlock < p.x.cols && first_row + 32 * quarter < static_cast<uint32_t>(rows.end);
+  };
+  const float global_scale = value_of(of_group(p.global_scale, p.groups.a_global_scales, rows.group));
   Eight<kType> x[4][2];
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {
@@ -105,7 +109,7 @@ __global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
     if (is_real(quarter))
       x[quarter][0].load(p.x.data, at, p.x_is_aligned), x[quarter][1].load(p.x.data, at + 8, p.x_is_aligned);
   }
-  uint8_t* scales = p.out.scales + swizzled_offset(first_row, block, p.x.cols);
+  uint8_t* scales = p.out.scales + swizzled_offset(panel * kPanelRows + in_panel, block, p.x.cols);
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {
     uint8_t* codes = p.out.codes + (first_row + 32 * quarter) * p.out.stride + block * (kBlock / 2);
@@ -157,15 +161,17 @@ bool is_aligned(const MatrixView& x) { return gpu::is_aligned(x.data, x.stride *
 
 }  // namespace
 
-void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, Queue queue) {
+void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, const Groups& groups,
+              Queue queue) {
   const DeviceScope scope(queue.device);
   const QuantizeParams p{x,
                          global_scale,
                          out,
+                         groups,
                          static_cast<uint32_t>(ceil_div(x.cols, kTileBlocks * kBlock)),
                          is_aligned(x),
                          (reinterpret_cast<size_t>(out.codes) | out.stride) % 8 == 0};
-  const int64_t blocks = ceil_div(x.rows, kPanelRows) * kTilesInPanel * p.tiles_across;
+  const int64_t blocks = panels_of_rows(x.rows, groups.count) * kTilesInPanel * p.tiles_across;
   with_dtype(x.dtype, [&]<DType kType>() {
     launch<quantize_tiles<kType>>(p, {.blocks = blocks, .threads = kTileBlocks * kTileRows}, queue);
   });

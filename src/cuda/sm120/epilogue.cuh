@@ -8,7 +8,8 @@
 namespace nibblas::gpu::sm120 {
 
 template <Config C>
-NIBBLAS_DEVICE void apply_factors(const Problem& p, float common, int warp, Work work, Accumulator<C>& acc) {
+NIBBLAS_DEVICE void apply_factors(const Problem& p, float common, int warp, const Tile& tile,
+                                  Accumulator<C>& acc) {
   const Epilogue& e = p.epilogue;
   if (e.row_scale.data == nullptr && e.col_scale.data == nullptr && e.bias.data == nullptr) {
 #pragma unroll
@@ -17,14 +18,14 @@ NIBBLAS_DEVICE void apply_factors(const Problem& p, float common, int warp, Work
   }
   // Each lane loads two rows' and two columns' terms, and shuffles hand them round.
   const int lane = ptx::lane();
-  const int first_col = work.tile_n * C.tile_n + rows_of_b(C, warp).first;
+  const int first_col = tile.tile_n * C.tile_n + rows_of_b(C, warp).first;
   float rows[2];
   ColumnTerms cols[2];
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
-    const int row = work.tile_m * C.tile_m + rows_of_a(C, warp).row(lane / 8, h) + lane % 8;
+    const int row = tile.rows.first + rows_of_a(C, warp).row(lane / 8, h) + lane % 8;
     rows[h] = row_factor(p, common, min(row, static_cast<int>(p.m) - 1));
-    cols[h] = column_terms(p, min(first_col + 32 * h + lane, static_cast<int>(p.n) - 1));
+    cols[h] = column_terms(p, min(first_col + 32 * h + lane, static_cast<int>(p.n) - 1), tile.rows.group);
   }
   float factors[C.warp_m / 8];
 #pragma unroll
@@ -50,7 +51,8 @@ NIBBLAS_DEVICE float2 sums_in_box(const Accumulator<C>& acc, int box, int half, 
 }
 
 template <Config C, DType kType>
-NIBBLAS_DEVICE void write_16_bit(const Accumulator<C>& acc, int warp, Work work, BoxWriter<C>& writer) {
+NIBBLAS_DEVICE void write_16_bit(const Accumulator<C>& acc, int warp, const Tile& tile,
+                                 BoxWriter<C>& writer) {
   const int lane = ptx::lane();
 #pragma unroll
   for (int down = 0; down < C.warp_m / 16; ++down) {
@@ -64,12 +66,13 @@ NIBBLAS_DEVICE void write_16_bit(const Accumulator<C>& acc, int warp, Work work,
       ptx::store_matrices(box.bytes + swizzled_chunk<128>(lane % 16, j + lane / 16),
                           {packed(0, j), packed(1, j), packed(0, j + 1), packed(1, j + 1)});
     }
-    writer.template send<uint16_t>(box, locate_box<C>(work, warp, down, 0));
+    writer.template send<uint16_t>(box, locate_box<C>(tile, warp, down, 0));
   }
 }
 
 template <Config C>
-NIBBLAS_DEVICE void write_32_bit(const Accumulator<C>& acc, int warp, Work work, BoxWriter<C>& writer) {
+NIBBLAS_DEVICE void write_32_bit(const Accumulator<C>& acc, int warp, const Tile& tile,
+                                 BoxWriter<C>& writer) {
   const int g = ptx::lane() / 4, t = ptx::lane() % 4;
 #pragma unroll
   for (int i = 0; i < C.warp_m / 8; ++i) {
@@ -81,19 +84,19 @@ NIBBLAS_DEVICE void write_32_bit(const Accumulator<C>& acc, int warp, Work work,
       uint8_t* chunk = box.bytes + swizzled_chunk<128>(8 * half + g, 2 * j + t / 2);
       reinterpret_cast<float2*>(chunk)[t % 2] = sums_in_box(acc, down, half, 4 * across + j);
     }
-    writer.template send<float>(box, locate_box<C>(work, warp, down, across));
+    writer.template send<float>(box, locate_box<C>(tile, warp, down, across));
   }
 }
 
 template <Config C>
-NIBBLAS_DEVICE void write_tile(DType dtype, const Accumulator<C>& acc, int warp, Work work,
+NIBBLAS_DEVICE void write_tile(DType dtype, const Accumulator<C>& acc, int warp, const Tile& tile,
                                BoxWriter<C>& writer) {
   if (dtype == DType::bf16) {
-    write_16_bit<C, DType::bf16>(acc, warp, work, writer);
+    write_16_bit<C, DType::bf16>(acc, warp, tile, writer);
   } else if (dtype == DType::f16) {
-    write_16_bit<C, DType::f16>(acc, warp, work, writer);
+    write_16_bit<C, DType::f16>(acc, warp, tile, writer);
   } else {
-    write_32_bit(acc, warp, work, writer);
+    write_32_bit(acc, warp, tile, writer);
   }
   writer.end_tile();
 }

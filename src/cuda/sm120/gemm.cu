@@ -16,11 +16,11 @@ template <Config C>
 NIBBLAS_DEVICE void multiply_tiles(const Params& p, Shared<C>& shared, int warp) {
   typename Shared<C>::Operands::Cursor ring(shared.operands);
   BoxWriter<C> writer(p, shared, warp);
-  const float common = common_factor(p.problem);
-  for_each_tile(p, shared, [&](Work work) {
-    Accumulator<C> acc = multiply<C>(ring, warp, work);
-    apply_factors(p.problem, common, warp, work, acc);
-    write_tile(p.problem.d.dtype, acc, warp, work, writer);
+  for_each_tile(p, shared, [&](const Tile& tile) {
+    const float common = common_factor(p.problem, tile.rows.group);
+    Accumulator<C> acc = multiply<C>(ring, warp, tile);
+    apply_factors(p.problem, common, warp, tile, acc);
+    write_tile(p.problem.d.dtype, acc, warp, tile, writer);
   });
   writer.end_kernel();
 }
@@ -77,7 +77,7 @@ void launch(const Job& job) {
 
   const Problem& problem = job.problem;
   Params p{.a = codes_map(problem.a_fp4, C.tile_m),
-           .b = codes_map(problem.b, C.tile_n),
+           .b = codes_map(problem.b, C.tile_n, matrices_of_b(problem)),
            .d = {},
            .problem = problem,
            .grid = job.grid,

@@ -8,13 +8,13 @@ namespace nibblas::gpu::sm120 {
 // The whole warp, for a last step that K does not fill. TMA zeroes the codes past K, but the padding of the
 // scales may hold NaN, and zero times NaN is NaN. Zeroing it here keeps every edge case out of the MMA loop.
 template <int kRows>
-NIBBLAS_DEVICE void load_last_scales(OperandStage<kRows>& to, const Fp4View& x, int first_row, int step) {
+NIBBLAS_DEVICE void load_last_scales(OperandStage<kRows>& to, const OperandRows& x, int step) {
 #pragma unroll 1
   for (int atom = 0; atom < 2 * panels_of(kRows); ++atom) {
-    const int blocks = (static_cast<int>(x.cols) - step * kStepK - atom % 2 * kAtomCols) / kBlock;
+    const int blocks = (x.cols - step * kStepK - atom % 2 * kAtomCols) / kBlock;
     const int offset = atom % 2 * kAtomBytes + 16 * ptx::lane();
     uint4 v{};
-    if (blocks > 0) v = *reinterpret_cast<const uint4*>(scales_of(x, first_row, atom / 2, step) + offset);
+    if (blocks > 0) v = *reinterpret_cast<const uint4*>(x.scales_at(atom / 2, step) + offset);
     const uint32_t keep = blocks >= 4 ? ~0U : (1U << 8 * max(blocks, 0)) - 1;
     *reinterpret_cast<uint4*>(to.scales[atom / 2] + offset) = {v.x & keep, v.y & keep, v.z & keep,
                                                                v.w & keep};
@@ -26,22 +26,22 @@ NIBBLAS_DEVICE void load_last_scales(OperandStage<kRows>& to, const Fp4View& x, 
 template <Config C>
 NIBBLAS_DEVICE void load_tiles(const Params& p, Shared<C>& shared) {
   typename Shared<C>::Operands::Cursor ring(shared.operands);
-  const Fp4View &a = p.problem.a_fp4, &b = p.problem.b;
   const int full_steps = static_cast<uint32_t>(p.problem.k) / kStepK;
-  for_each_tile(p, shared, [&](Work work) {
-    const int m = work.tile_m * C.tile_m, n = work.tile_n * C.tile_n;
+  for_each_tile(p, shared, [&](const Tile& tile) {
+    const OperandRows a = tile_of_a(p.problem.a_fp4, tile.rows);
+    const OperandRows b = tile_of_b(p.problem.b, tile.rows.group, tile.tile_n * C.tile_n);
 #pragma unroll 1
-    for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
+    for (int step = tile.first_step; step < tile.first_step + tile.steps; ++step, ring.advance()) {
       auto& stage = ring.acquire();
       const bool full = step < full_steps;
-      if (!full) load_last_scales(stage.a, a, m, step), load_last_scales(stage.b, b, n, step);
+      if (!full) load_last_scales(stage.a, a, step), load_last_scales(stage.b, b, step);
       if (ptx::elect()) {
         ring.commit(full ? sizeof stage : sizeof stage.a.codes + sizeof stage.b.codes);
-        ptx::load_box(stage.a.codes, p.a, step * kRowBytes, m, ring.arrival());
-        ptx::load_box(stage.b.codes, p.b, step * kRowBytes, n, ring.arrival());
+        ptx::load_box(stage.a.codes, p.a, step * kRowBytes, a.first, ring.arrival());
+        ptx::load_box(stage.b.codes, p.b, step * kRowBytes, b.first, ring.arrival());
         if (full) {
-          stage.a.load_scales(a, m, step, kPanelStepBytes, ring.arrival());
-          stage.b.load_scales(b, n, step, kPanelStepBytes, ring.arrival());
+          stage.a.load_scales(a, step, kPanelStepBytes, ring.arrival());
+          stage.b.load_scales(b, step, kPanelStepBytes, ring.arrival());
         }
       }
       __syncwarp();

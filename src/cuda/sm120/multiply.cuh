@@ -16,7 +16,7 @@ template <Config C>
 struct LaneOffsets {
   uint32_t a[2], b[2], a_scales, b_scales;
 
-  NIBBLAS_DEVICE LaneOffsets(int warp, Work work) {
+  NIBBLAS_DEVICE LaneOffsets(int warp, const Tile& tile) {
     const WarpRows a_rows = rows_of_a(C, warp), b_rows = rows_of_b(C, warp);
     constexpr uint32_t kB = sizeof(OperandStage<C.tile_m>);
     const int lane = ptx::lane();
@@ -24,8 +24,8 @@ struct LaneOffsets {
       a[half] = ptx::kept(a_rows.a_offset(lane, half));
       b[half] = ptx::kept(kB + b_rows.b_offset(lane, half));
     }
-    const int skew_of_a = work.tile_m * C.tile_m & (kPanelRows - 1),
-              skew_of_b = work.tile_n * C.tile_n & (kPanelRows - 1);
+    const int skew_of_a = C.tile_m % kPanelRows == 0 ? 0 : tile.rows.first_of_scales & (kPanelRows - 1),
+              skew_of_b = tile.tile_n * C.tile_n & (kPanelRows - 1);
     a_scales = ptx::kept(C.tile_m * kRowBytes + a_rows.scales_offset(lane, skew_of_a));
     b_scales = ptx::kept(kB + C.tile_n * kRowBytes + b_rows.scales_offset(lane, skew_of_b));
   }
@@ -71,14 +71,15 @@ struct Fragments {
 // half is in registers, half a step before its last MMA. The loop's exit comes before the release on purpose:
 // it keeps ptxas from moving the fence up to the loads, where the warp would stall with its MMAs unissued.
 template <Config C>
-NIBBLAS_DEVICE Accumulator<C> multiply(typename Shared<C>::Operands::Cursor& ring, int warp, Work work) {
-  const LaneOffsets<C> at(warp, work);
+NIBBLAS_DEVICE Accumulator<C> multiply(typename Shared<C>::Operands::Cursor& ring, int warp,
+                                       const Tile& tile) {
+  const LaneOffsets<C> at(warp, tile);
   Accumulator<C> acc{};
   Fragments<C> first, second;
   uint32_t stage = ptx::shared_address(&ring.wait());
   first.load(stage, at, 0);
 #pragma unroll 1
-  for (int left = work.steps;;) {
+  for (int left = tile.steps;;) {
     second.load(stage, at, 1);
     first.multiply(acc);
     if (--left == 0) break;

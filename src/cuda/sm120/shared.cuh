@@ -1,6 +1,7 @@
 // What the roles of the SM120 kernel share: its parameters, its shared memory and its sequence of tiles.
 #pragma once
 
+#include "cuda/common/groups.cuh"
 #include "cuda/common/operand_stage.cuh"
 #include "cuda/common/ring.cuh"
 #include "cuda/ptx/sm120.cuh"
@@ -40,11 +41,12 @@ struct Shared {
 template <Config C, class Body>
 NIBBLAS_DEVICE void for_each_tile(const Params& p, Shared<C>& shared, Body body) {
   if constexpr (C.schedule == Schedule::fixed) {
-    for (int index = blockIdx.x; index < p.grid.size(); index += gridDim.x) body(p.grid.at(index));
+    const int tiles = tiles_in_use(p.grid);
+    for (int index = blockIdx.x; index < tiles; index += gridDim.x) body(p.grid.with_rows(p.grid.at(index)));
   } else {
     typename Shared<C>::Answers::Cursor answers(shared.answers);
     for (int index = blockIdx.x; index >= 0; answers.advance()) {
-      body(p.grid.at(index));
+      body(p.grid.with_rows(p.grid.at(index)));
       index = ptx::cancelled_block(answers.wait());
       answers.release_after_loads();
     }
@@ -55,7 +57,7 @@ NIBBLAS_DEVICE void for_each_tile(const Params& p, Shared<C>& shared, Body body)
 template <Config C>
 NIBBLAS_DEVICE void request_tiles(const Params& p, Shared<C>& shared) {
   typename Shared<C>::Answers::Cursor answers(shared.answers);
-  for_each_tile(p, shared, [&](Work) {
+  for_each_tile(p, shared, [&](const Tile&) {
     uint4& answer = answers.acquire();
     if (ptx::elect()) {
       answers.commit(sizeof answer);

@@ -13,12 +13,13 @@ inline constexpr int kStoreThreads = 32 * (C.mma_warps() + 1);
 // A warp's 64 columns make one box across if D has 16 bits, and two if it has 32.
 struct BoxAt {
   int row, col, slice;
+  int end_row;
 };
 
 template <Config C>
-NIBBLAS_DEVICE BoxAt locate_box(Work work, int warp, int down, int across) {
-  return {work.tile_m * C.tile_m + first_row_of_box(rows_of_a(C, warp), down),
-          work.tile_n * C.tile_n + rows_of_b(C, warp).first + 32 * across, work.slice};
+NIBBLAS_DEVICE BoxAt locate_box(const Tile& tile, int warp, int down, int across) {
+  return {tile.rows.first + first_row_of_box(rows_of_a(C, warp), down),
+          tile.tile_n * C.tile_n + rows_of_b(C, warp).first + 32 * across, tile.slice, tile.rows.end};
 }
 
 // Handles every D: ragged edges, any alignment, and the slices of a split K.
@@ -27,7 +28,7 @@ NIBBLAS_DEVICE void copy_by_lanes(const Params& p, const Box& box, BoxAt at) {
   constexpr int kCols = 128 / sizeof(Element), kPerChunk = 16 / sizeof(Element);
   const int64_t stride = p.problem.d.stride;
   Element* to = static_cast<Element*>(p.problem.d.data) + (at.slice * p.problem.m + at.row) * stride + at.col;
-  const int rows = static_cast<int>(p.problem.m) - at.row, cols = static_cast<int>(p.problem.n) - at.col;
+  const int rows = at.end_row - at.row, cols = static_cast<int>(p.problem.n) - at.col;
   if (p.d_is_aligned && cols >= kCols) {
     const int row = ptx::lane() / 8, chunk = ptx::lane() % 8;
     uint4 chunks[4];
@@ -104,7 +105,7 @@ NIBBLAS_DEVICE void store_tiles(const Params& p, Shared<C>& shared) {
   const int boxes_across = size_of(p.problem.d.dtype) / 2;
   const int boxes = p.store_by_tma ? C.warp_m / 16 * boxes_across : 0;
   uint32_t buffer = 0;
-  for_each_tile(p, shared, [&](Work work) {
+  for_each_tile(p, shared, [&](const Tile& tile) {
 #pragma unroll 1
     for (int box = 0; box < boxes; ++box, buffer = (buffer + 1) % C.store_buffers) {
       ptx::wait_for_store_reads<C.store_buffers - 1>();
@@ -112,7 +113,7 @@ NIBBLAS_DEVICE void store_tiles(const Params& p, Shared<C>& shared) {
       ptx::barrier_arrive(kBoxFree, kStoreThreads<C>);
       ptx::barrier_sync(kBoxReady, kStoreThreads<C>);
       if (const int warp = ptx::lane(); warp < C.mma_warps()) {
-        const BoxAt at = locate_box<C>(work, warp, box / boxes_across, box % boxes_across);
+        const BoxAt at = locate_box<C>(tile, warp, box / boxes_across, box % boxes_across);
         ptx::store_box(p.d, at.col, at.row, &shared.boxes[buffer][warp]);
       }
     }

@@ -60,14 +60,14 @@ NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, Pair
 }
 
 template <Config C, Input kInput>
-NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, Work work, int slot, int team) {
+NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, const Tile& tile, WeightStream b,
+                                       int team) {
   using Activations = ActivationStream<C, kInput>;
   struct Step {
     WeightStep b;
     typename Activations::Step a;
   };
-  WeightStream b(p.b, slot, work.first_step + team);
-  Activations a(p, work.tile_m * C.tile_m, work.first_step + team);
+  Activations a(p, tile.rows, tile.first_step + team);
   const auto load = [&](Step& step) {
     b.load_and_skip<C.k_warps>(step.b);
     a.template load_and_skip<C.k_warps>(step.a);
@@ -75,8 +75,7 @@ NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, Work
 
   Step steps[C.depth];
   Accumulator<C> acc{};
-  const int count = ceil_div(work.steps - team, C.k_warps), g = ptx::lane() / 4, c = ptx::lane() % 4;
-  ptx::wait_for_prior_grid();
+  const int count = ceil_div(tile.steps - team, C.k_warps), g = ptx::lane() / 4, c = ptx::lane() % 4;
 #pragma unroll
   for (int i = 0; i < C.depth; ++i) {
     if (i < count) load(steps[i]);
@@ -114,12 +113,19 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   const int warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
   const int first_slot = work.tile_n * C.row_warps;
   ptx::release_next_grid();
-  prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
-                                                  min(work.steps, C.k_warps * C.depth));
+  const bool grouped = p.grid.list != nullptr;
+  if (!grouped)
+    prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
+                                                    min(work.steps, C.k_warps * C.depth));
+  WeightStream b(p.problem.b, first_slot + row_warp, work.first_step + team);
+  ptx::wait_for_prior_grid();
+  const Tile tile = p.grid.with_rows(work);
+  if (grouped && work.tile_m >= ptx::uniform(p.grid.list->count)) return;
+  if (grouped) b.skip_to_group(p.problem.b, tile.rows.group);
 
-  const Accumulator<C> acc = multiply<C, kInput>(p.problem, shared, work, first_slot + row_warp, team);
+  const Accumulator<C> acc = multiply<C, kInput>(p.problem, shared, tile, b, team);
 
-  const float common = common_factor(p.problem) * kExpandShrink;
+  const float common = common_factor(p.problem, tile.rows.group) * kExpandShrink;
   if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
   float* first = &shared.tile.sums[team][ptx::lane() % 4 * 2][32 * row_warp + ptx::lane() / 4];
 #pragma unroll
@@ -129,7 +135,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   }
   const Cluster cluster = p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
   shared.tile.template write<C.threads()>(
-      p.problem, common, cluster, work.tile_m * C.tile_m, p.in_cluster ? 0 : work.slice * p.problem.m,
+      p.problem, common, cluster, tile.rows, p.in_cluster ? 0 : work.slice * p.problem.m,
       [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
 }
 

@@ -34,6 +34,13 @@ class WeightStream {
     k_left_ = static_cast<int>(b.cols) - k;
   }
 
+  NIBBLAS_DEVICE void skip_to_group(const Fp4View& b, int group) {
+    const int64_t rows_before = group * b.rows;
+#pragma unroll
+    for (const uint8_t*& codes : codes_) codes += rows_before * b.stride;
+    scales_ += group * ceil_div(b.rows, kPanelRows) * panel_bytes(b.cols);
+  }
+
   // Past K, `step` keeps what it held: any bits expand to finite values, and A is zero there.
   template <int kSteps>
   NIBBLAS_DEVICE void load_and_skip(WeightStep& step) {

@@ -15,16 +15,17 @@ class BoxWriter {
   NIBBLAS_DEVICE BoxWriter(const Params& p, Shared<C>& shared, int warp)
       : p_(p), boxes_(shared.d[warp / 4]), warp_(warp) {}
 
-  NIBBLAS_DEVICE void write(const Accumulator<C>& acc, float common, Work work) {
+  NIBBLAS_DEVICE void write(const Accumulator<C>& acc, float common, const Tile& tile) {
     ColumnTerms cols[C.row_tiles()][2];
 #pragma unroll
     for (int i = 0; i < 2 * C.row_tiles(); ++i) {
-      const int col = work.tile_n * C.tile_n + first_row_of_b<C>(warp_) + i / 2 * 64 + i % 2 * 8;
-      cols[i / 2][i % 2] = column_terms(p_.problem, min(col, static_cast<int>(p_.problem.n) - 1));
+      const int col = tile.tile_n * C.tile_n + first_row_of_b<C>(warp_) + i / 2 * 64 + i % 2 * 8;
+      cols[i / 2][i % 2] =
+          column_terms(p_.problem, min(col, static_cast<int>(p_.problem.n) - 1), tile.rows.group);
       cols[i / 2][i % 2].scale *= common;
     }
-    p_.problem.d.dtype == DType::bf16 ? write_as<DType::bf16>(acc, cols, work)
-                                      : write_as<DType::f16>(acc, cols, work);
+    p_.problem.d.dtype == DType::bf16 ? write_as<DType::bf16>(acc, cols, tile)
+                                      : write_as<DType::f16>(acc, cols, tile);
   }
 
   // Shared memory must outlive the stores that read it.
@@ -33,13 +34,14 @@ class BoxWriter {
  private:
   template <DType kType>
   NIBBLAS_DEVICE void write_as(const Accumulator<C>& acc, const ColumnTerms (&cols)[C.row_tiles()][2],
-                               Work work) {
+                               const Tile& tile) {
     constexpr int kBoxes = C.tile_m / C.box_rows();
     const int lane = ptx::lane(), consumer = warp_ / 4;
 #pragma unroll
-    for (int i = 0; i < C.row_tiles() * kBoxes; ++i, buffer_ ^= 1) {
+    for (int i = 0; i < C.row_tiles() * kBoxes; ++i) {
       const int r = i / kBoxes, first_row = i % kBoxes * C.box_rows();
-      auto& box = boxes_[buffer_];
+      if (tile.rows.first + first_row >= tile.rows.end) continue;
+      auto& box = boxes_[buffer_ ^= 1];
 #pragma unroll
       for (int row = 0; row < C.box_rows(); row += 16) {
         const auto packed = [&](int at) {
@@ -54,10 +56,23 @@ class BoxWriter {
       ptx::fence_proxy();
       ptx::wait_for_store_reads<0>();  // So the one barrier also says that the other buffer is free.
       ptx::barrier_sync(1 + consumer, 128);
-      if (threadIdx.x % 128 == 0) {
-        ptx::store_box(p_.d, work.tile_n * C.tile_n + (consumer * C.row_tiles() + r) * 64,
-                       work.tile_m * C.tile_m + first_row, &box);
-      }
+      send(box, tile.rows.first + first_row, tile.rows.end,
+           tile.tile_n * C.tile_n + (consumer * C.row_tiles() + r) * 64);
+    }
+  }
+
+  // TMA stops at the end of D, but not at the end of a group.
+  NIBBLAS_DEVICE void send(const Box<C.box_rows()>& box, int first_row, int end_row, int first_col) const {
+    const int thread = threadIdx.x % 128, col = first_col + thread % 8 * 8;
+    if (first_row + C.box_rows() <= end_row || end_row == p_.grid.rows) {
+      if (thread == 0) ptx::store_box(p_.d, first_col, first_row, &box);
+      return;
+    }
+    const MutableMatrixView& d = p_.problem.d;
+#pragma unroll 1
+    for (int row = thread / 8; first_row + row < end_row && col < d.cols; row += 16) {
+      *reinterpret_cast<uint4*>(static_cast<uint16_t*>(d.data) + (first_row + row) * d.stride + col) =
+          read<uint4>(box.bytes, swizzled_chunk<128>(row, thread % 8));
     }
   }
 
@@ -70,21 +85,21 @@ class BoxWriter {
 // The general way, for a block's only tile. The producers keep its barriers too, in attend_general_write().
 template <Config C>
 NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, float common, int warp,
-                                  Work work) {
-  auto& tile = ptx::dynamic_shared<Shared<C>>().sums();
+                                  const Tile& tile) {
+  auto& sums = ptx::dynamic_shared<Shared<C>>().sums();
   const int team = warp / C.team_warps();
   ptx::barrier_sync(kRingsIdle, C.threads());
 #pragma unroll
   for (int r = 0; r < C.row_tiles(); ++r) {
-    float* first = &tile.sums[team][ptx::lane() % 4 * 2][first_row_of_b<C>(warp) + 64 * r];
+    float* first = &sums.sums[team][ptx::lane() % 4 * 2][first_row_of_b<C>(warp) + 64 * r];
 #pragma unroll
     for (int i = 0; i < C.tile_m / 2; ++i)
-      first[(i / 4 * 8 + i % 2) * tile.kPitch + i / 2 % 2 * 8] =
-          team < work.steps || C.teams == 1 ? acc.sums[r][i] : 0;
+      first[(i / 4 * 8 + i % 2) * sums.kPitch + i / 2 % 2 * 8] =
+          team < tile.steps || C.teams == 1 ? acc.sums[r][i] : 0;
   }
-  tile.template write<128 * C.consumers>(p.problem, common, slices_of(p), work.tile_m * C.tile_m,
-                                         p.in_cluster ? 0 : work.slice * p.problem.m,
-                                         [&](int col) { return work.tile_n * C.tile_n + col; });
+  sums.template write<128 * C.consumers>(p.problem, common, slices_of(p), tile.rows,
+                                         p.in_cluster ? 0 : tile.slice * p.problem.m,
+                                         [&](int col) { return tile.tile_n * C.tile_n + col; });
 }
 
 template <Config C>

@@ -12,16 +12,17 @@
 namespace nibblas::gpu::sm90 {
 
 template <Config C, DType kType>
-NIBBLAS_DEVICE void consume(const Params& p, Shared<C>& shared, int warp) {
+NIBBLAS_DEVICE void consume(const Params& p, Shared<C>& shared, int tiles, int warp) {
   constexpr bool kFp8 = C.feed == Feed::fp8;
   std::conditional_t<kFp8, Fp8Loop<C>, MainLoop<C, kType>> loop(shared, warp);
   BoxWriter<C> writer(p, shared, warp);
-  for_each_tile<C>(p, [&](Work work) {
-    const float common = common_factor(p.problem) * (kFp8 ? 1 : kExpandShrink);
+  for_each_tile<C>(p, tiles, [&](const Tile& tile) {
     Accumulator<C> acc;
-    loop.multiply(acc, work.steps);
-    C.teams == 1 && p.store_by_tma ? writer.write(acc, common, work)
-                                   : write_general(p, acc, common, warp, work);
+    loop.multiply(acc, tile.steps);
+    const Tile again = p.grid.with_rows(tile);  // The loop had no registers to spare for its rows.
+    const float common = common_factor(p.problem, again.rows.group) * (kFp8 ? 1 : kExpandShrink);
+    C.teams == 1 && p.store_by_tma ? writer.write(acc, common, again)
+                                   : write_general(p, acc, common, warp, again);
   });
   writer.drain();
 }
@@ -43,14 +44,15 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __gri
   if (threadIdx.x == 96) ptx::prefetch_map(p.b);
   if (threadIdx.x == 128 && p.store_by_tma) ptx::prefetch_map(p.d);
   C.paired ? ptx::cluster_sync() : __syncthreads();
+  const int tiles = tiles_in_use(p.grid);
 
   if (warp < kConsumerWarps) {
     ptx::grow_registers<C.consumer_registers()>();
-    consume<C, kType>(p, shared, warp);
+    consume<C, kType>(p, shared, tiles, warp);
   } else {
     ptx::shrink_registers<C.producer_registers()>();
-    if (warp == kConsumerWarps && ptx::elect()) load_a(p, shared);
-    if (warp == kConsumerWarps + 1 && ptx::elect()) load_b(p, shared);
+    if (warp == kConsumerWarps && ptx::elect()) load_a(p, shared, tiles);
+    if (warp == kConsumerWarps + 1 && ptx::elect()) load_b(p, shared, tiles);
     if (C.feed != Feed::fp8 && warp == kConsumerWarps + 2 && ptx::elect()) prefetch_b<C>(p);
     __syncwarp();
     if (!p.store_by_tma) attend_general_write<C>(p);
@@ -74,7 +76,8 @@ void launch(const Job& job) {
   const int rows_in_stage = C.paired ? C.tile_m : std::min<int64_t>(C.tile_m, problem.m);
   Params p{.a = C.feed == Feed::fp8 ? fp8_map(problem.a_fp4, rows_in_stage / kBlocks)
                                     : floats_map(problem.a_float, rows_in_stage / kBlocks),
-           .b = C.feed == Feed::fp8 ? fp8_map(problem.b, C.tile_n) : codes_map(problem.b, C.tile_n),
+           .b = C.feed == Feed::fp8 ? fp8_map(problem.b, C.tile_n)
+                                    : codes_map(problem.b, C.tile_n, matrices_of_b(problem)),
            .d = {},
            .problem = problem,
            .grid = job.grid,

@@ -6,12 +6,12 @@
 namespace nibblas::gpu::sm90 {
 
 template <Config C>
-NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
+NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared, int tiles) {
   typename Shared<C>::RingOfA::Cursor ring(shared.a);
-  for_each_tile<C>(p, [&](Work work) {
-    const int m = work.tile_m * C.tile_m, end = (work.first_step + work.steps) * kStepK;
+  for_each_tile<C>(p, tiles, [&](const Tile& tile) {
+    const int m = tile.rows.first, end = (tile.first_step + tile.steps) * kStepK;
 #pragma unroll 1
-    for (int k = work.first_step * kStepK; k < end; k += C.a_stage_k, ring.advance()) {
+    for (int k = tile.first_step * kStepK; k < end; k += C.a_stage_k, ring.advance()) {
       auto& stage = ring.acquire();
       ring.commit(p.rows_in_stage * (sizeof stage / C.tile_m));
 #pragma unroll
@@ -32,41 +32,43 @@ NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared) {
 
 // A last step may have one atom of scales. What the stage held before stands in for the other, and meets
 // zeros.
-NIBBLAS_DEVICE int scale_bytes_in(const Fp4View& b, int step) {
+NIBBLAS_DEVICE int scale_bytes_in(const OperandRows& b, int step) {
   return step * kStepK + kAtomCols < b.cols ? kPanelStepBytes : kAtomBytes;
 }
 
-// Starts B on its way from DRAM while the prior kernel finishes.
+// Starts B on its way from DRAM while the prior kernel finishes. A grouped GEMM cannot know its B until then.
 template <Config C>
 NIBBLAS_DEVICE void prefetch_b(const Params& p) {
   constexpr int kSteps = 3;  // More would queue ahead of the loads that the consumers are waiting for.
+  if (p.grid.list != nullptr) return;
   const Work work = tile_at<C>(p, first_tile<C>());
-  const int n = work.tile_n * C.tile_n, end = work.first_step + min(work.steps, kSteps);
+  const OperandRows b = tile_of_b(p.problem.b, 0, work.tile_n * C.tile_n);
+  const int end = work.first_step + min(work.steps, kSteps);
 #pragma unroll 1
   for (int step = work.first_step; step < end; ++step) {
-    ptx::prefetch_box_to_l2(p.b, step * kRowBytes, n);
+    ptx::prefetch_box_to_l2(p.b, step * kRowBytes, b.first);
     for (int panel = 0; panel < panels_of(C.tile_n); ++panel) {
-      ptx::prefetch_to_l2(scales_of(p.problem.b, n, panel, step), scale_bytes_in(p.problem.b, step));
+      ptx::prefetch_to_l2(b.scales_at(panel, step), scale_bytes_in(b, step));
     }
   }
 }
 
 template <Config C>
-NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared) {
+NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared, int tiles) {
   typename Shared<C>::RingOfB::Cursor ring(shared.b);
-  for_each_tile<C>(p, [&](Work work) {
-    const int n = work.tile_n * C.tile_n;
+  for_each_tile<C>(p, tiles, [&](const Tile& tile) {
+    const OperandRows b = tile_of_b(p.problem.b, tile.rows.group, tile.tile_n * C.tile_n);
 #pragma unroll 1
-    for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
+    for (int step = tile.first_step; step < tile.first_step + tile.steps; ++step, ring.advance()) {
       auto& stage = ring.acquire();
       if constexpr (C.feed == Feed::fp8) {
         ring.commit(sizeof stage);
-        ptx::load_box(stage.bytes, p.b, step * kStepK, n, ring.arrival());
+        ptx::load_box(stage.bytes, p.b, step * kStepK, b.first, ring.arrival());
       } else {
-        const int scale_bytes = scale_bytes_in(p.problem.b, step);
+        const int scale_bytes = scale_bytes_in(b, step);
         ring.commit(sizeof stage.codes + panels_of(C.tile_n) * scale_bytes);
-        ptx::load_box(stage.codes, p.b, step * kRowBytes, n, ring.arrival());
-        stage.load_scales(p.problem.b, n, step, scale_bytes, ring.arrival());
+        ptx::load_box(stage.codes, p.b, step * kRowBytes, b.first, ring.arrival());
+        stage.load_scales(b, step, scale_bytes, ring.arrival());
       }
     }
   });

@@ -17,6 +17,7 @@ constexpr int kSpansPerWarp = 4;
 
 struct PrepareParams {
   Problem problem;
+  TileGrid grid;
   uint16_t* to;
   uint32_t padded_k, warps_per_row;
 };
@@ -26,13 +27,17 @@ __global__ __launch_bounds__(32 * kWarps) void prepare_rows(const __grid_constan
   __shared__ uint4 chunks[kWarps][kSpansPerWarp][32];
   const int lane = ptx::lane(), warp = threadIdx.x / 32;
   const uint32_t index = blockIdx.x * kWarps + warp;
-  const uint32_t row = index / p.warps_per_row, first_k = index % p.warps_per_row * kSpan * kSpansPerWarp;
+  const uint32_t place = index / p.warps_per_row, first_k = index % p.warps_per_row * kSpan * kSpansPerWarp;
+  const int tile_m = place / p.grid.tile_rows, row_in_tile = place % p.grid.tile_rows;
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
-  if (row >= p.problem.m) return;
+  if (tile_m >= (p.grid.list != nullptr ? p.grid.list->count : p.grid.tiles_m)) return;
+  const RowTile rows = p.grid.with_rows({.tile_m = tile_m}).rows;
+  const uint32_t row = rows.first + row_in_tile;
+  if (row >= static_cast<uint32_t>(rows.end)) return;
 
   const uint32_t lane_k = first_k + lane / 16 * kStepK + lane % 4 * 32 + lane / 4 % 4 * 8;
-  const GroupReader<kInput> reader(p.problem, row, lane_k);
+  const GroupReader<kInput> reader(p.problem, rows, row_in_tile, lane_k);
   Group<kInput> groups[kSpansPerWarp];
 #pragma unroll
   for (int span = 0; span < kSpansPerWarp; ++span) {
@@ -54,14 +59,20 @@ __global__ __launch_bounds__(32 * kWarps) void prepare_rows(const __grid_constan
 
 }  // namespace
 
-Problem prepare(Problem problem, void* workspace, Queue queue) {
+Problem prepare(Problem problem, const TileGrid& grid, void* workspace, Queue queue) {
+  // Groups matter only to where a row's scales lie. Without them, all of A is one row of tiles.
+  const bool by_tile = problem.a_is_fp4 && grid.list != nullptr;
+  const TileGrid rows = by_tile ? grid : TileGrid{.tiles_m = 1, .rows = grid.rows, .tile_rows = grid.rows};
   const auto padded_k = static_cast<uint32_t>(round_up(problem.k, kStepK));
-  const PrepareParams p{problem, static_cast<uint16_t*>(workspace), padded_k,
+  const PrepareParams p{problem, rows, static_cast<uint16_t*>(workspace), padded_k,
                         ceil_div(padded_k, kSpan * kSpansPerWarp)};
   const Input input = input_of(problem);
   with_index<3>(static_cast<size_t>(input), [&]<size_t kInput>() {
     gpu::launch<prepare_rows<static_cast<Input>(kInput)>>(
-        p, {.blocks = ceil_div(problem.m * p.warps_per_row, kWarps), .threads = 32 * kWarps}, queue);
+        p,
+        {.blocks = ceil_div(int64_t{rows.tiles_m} * rows.tile_rows * p.warps_per_row, kWarps),
+         .threads = 32 * kWarps},
+        queue);
   });
   problem.a_float = {workspace, mma_type(input), problem.m, padded_k, padded_k};
   return problem;

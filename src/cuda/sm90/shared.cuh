@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/common/finish.cuh"
+#include "cuda/common/groups.cuh"
 #include "cuda/common/operand_stage.cuh"
 #include "cuda/common/ring.cuh"
 #include "cuda/sm90/config.h"
@@ -60,12 +61,12 @@ NIBBLAS_DEVICE Work tile_at(const Params& p, int index) {
 
 // Waits for the prior kernel too, but only once the first tile's divisions are done.
 template <Config C, class Body>
-NIBBLAS_DEVICE void for_each_tile(const Params& p, Body body) {
+NIBBLAS_DEVICE void for_each_tile(const Params& p, int tiles, Body body) {
 #pragma unroll 1
-  for (int index = first_tile<C>(); index < p.grid.size(); index += gridDim.x / C.blocks()) {
+  for (int index = first_tile<C>(); index < tiles; index += gridDim.x / C.blocks()) {
     const Work work = tile_at<C>(p, index);
     ptx::wait_for_prior_grid();
-    body(work);
+    body(p.grid.with_rows(work));
   }
 }
 
