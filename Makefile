@@ -25,14 +25,14 @@ demo: configure
 	"$(build)/examples/demo"
 
 # cuobjdump and nvdisasm come from PyPI, because some CUDA installations lack them.
-test: configure
+test: configure-python
 	@sh scripts/setup.sh "$(build)" test
 	cmake --build "$(build)" --parallel $(JOBS)
 	ctest --test-dir "$(build)" --output-on-failure --no-tests=error
 	PATH="$$(echo "$(build)"/venv/lib/*/site-packages/nvidia/cu13/bin):$$PATH" NIBBLAS_BUILD="$(build)" \
 	  python -m pytest -q -rfEs tests
 
-lint: configure
+lint: configure-python
 	@sh scripts/setup.sh "$(build)" lint
 	@bash scripts/lint.sh "$(build)" $(JOBS)
 
@@ -41,3 +41,9 @@ configure:
 	@sh scripts/setup.sh "$(build)" build
 	@if command -v ninja >/dev/null; then export CMAKE_GENERATOR="$${CMAKE_GENERATOR:-Ninja}"; fi; \
 	  cmake --preset $(PRESET) -B "$(build)" $(CMAKE_FLAGS)
+
+# Adds the Python package to the build, for the build's own environment.
+.PHONY: configure-python
+configure-python: configure
+	@sh scripts/setup.sh "$(build)" python
+	@cmake -S . -B "$(build)" -DNIBBLAS_PYTHON=ON -DPython_EXECUTABLE="$(build)/venv/bin/python" >/dev/null

@@ -21,12 +21,8 @@ lint clang-format --dry-run --Werror "${files[@]}"
 lint ruff format --check --quiet --no-cache .
 lint ruff check --quiet --no-cache .
 
-find_files -name '*.py' -not -path './tests/*'
-if ((${#files[@]})); then
-  lint mypy --strict --cache-dir "$build/mypy" "${files[@]}"
-else
-  echo "== mypy skipped: there is no Python outside tests/"
-fi
+find_files \( -name '*.py' -o -name '*.pyi' \) -not -path './tests/*'
+lint mypy --strict --cache-dir "$build/mypy" "${files[@]}"
 
 # Prints the findings, without a command line and a count of hidden warnings for each file. The .cxx files are
 # the unity build's. They may lie outside the checkout, where clang-tidy would not find its settings.

@@ -59,6 +59,11 @@ build)
   [ -n "${CXX:-}" ] || has c++ || apt_install g++
   has_recent_cmake || pip_install 'cmake==3.31.*' 'ninja==1.11.*'
   ;;
+python)
+  pip_install --no-compile --requirement "$scripts/requirements-python.txt"
+  headers=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  [ -f "$headers/Python.h" ] || apt_install python3-dev
+  ;;
 test)
   pip_install --requirement "$scripts/requirements-test.txt"
   if has nvcc; then pip_install --requirement "$scripts/requirements-cuda.txt"; fi

@@ -1,0 +1,35 @@
+# The package's extension. In a build tree, <build>/python is a folder to import nibblas from.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind 3 CONFIG REQUIRED)
+
+# Split mode leaves nanobind's runtime to the package nanobind-backend, so one binary serves every Python.
+nanobind_add_module(nibblas_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE
+  native/call.cpp native/checkpoints.cpp native/conversions.cpp native/module.cpp native/products.cpp
+  native/tensor.cpp)
+target_link_libraries(nibblas_python PRIVATE nibblas_checkpoint)
+# Torch has a CUDA runtime of its own, which must not stand in for ours.
+target_link_options(nibblas_python PRIVATE LINKER:--exclude-libs,ALL)
+nibblas_optimise(nibblas_python -O2)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/nibblas)
+set_target_properties(nibblas_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/nibblas nibblas/*.py)
+file(MAKE_DIRECTORY ${package})
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/nibblas/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS nibblas_python LIBRARY DESTINATION nibblas COMPONENT wheel)
+  install(TARGETS nibblas_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+
+  # The extension shares the OpenMP runtime that torch brings. The command carries its own, since a machine
+  # with no compiler may have none.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.a OUTPUT_VARIABLE libgomp
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND EXISTS "${libgomp}")
+    target_link_options(nibblas_cli PRIVATE "LINKER:--as-needed,--whole-archive,${libgomp},--no-whole-archive")
+  endif()
+endif()

@@ -1,0 +1,149 @@
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+
+#include "dispatch/arguments.h"
+#include "python/native/bindings.h"
+#include "python/native/call.h"
+
+namespace nibblas::python {
+namespace {
+
+struct Product {
+  Operand a;
+  Fp4View b;
+  Groups groups;  // A count of 0 for a plain GEMM.
+  Epilogue epilogue;
+  std::string_view config;
+};
+
+// `d` has a row stride.
+void multiply(const Product& p, const Tensor& d) {
+  const MutableMatrixView out{d.data(), d.float_type(), d.rows(), d.cols(), d.row_stride().value_or(kDense)};
+  const bool grouped = p.groups.count > 0;
+  Options options{.config = p.config, .stream = d.stream()};
+  options.workspace_bytes = grouped ? grouped_workspace_size(p.a, p.b, out, p.groups, options)
+                                    : workspace_size(p.a, p.b, out, options);
+  // Freed before the kernels have run: torch reuses a block only in its stream's order.
+  const std::shared_ptr<void> workspace = d.new_workspace(options.workspace_bytes);
+  options.workspace = workspace.get();
+  const nb::gil_scoped_release released;
+  grouped ? grouped_gemm(p.a, p.b, out, p.groups, p.epilogue, options)
+          : gemm(p.a, p.b, out, p.epilogue, options);
+}
+
+void multiply_into(const Call& call, const Product& p, const Tensor& out) {
+  if (const auto shape = call.result_shape(p.b.rows); !std::ranges::equal(out.shape(), shape)) {
+    fail(ErrorKind::invalid_argument, "out has shape ", describe(out.shape()), ", but a and b give ",
+         describe(shape));
+  }
+  if (out.row_stride() && !call.reads(out)) return multiply(p, out);
+  for (std::size_t i = 0; i < out.shape().size(); ++i)
+    require(out.strides()[i] != 0 || out.shape()[i] == 1, "out is expanded, so its elements share memory");
+  // A copy and not a blank, for the rows that a grouped product leaves alone.
+  const Tensor d = out.new_empty("out", out.shape(), element_of(out.float_type()));
+  if (p.groups.count > 0) d.object().attr("copy_")(out.object());
+  multiply(p, d);
+  out.object().attr("copy_")(d.object());
+}
+
+nb::object result_of(const Call& call, const Product& p, nb::handle out_dtype, nb::handle out) {
+  const auto* floats = std::get_if<MatrixView>(&p.a);
+  const DType usual = floats != nullptr ? floats->dtype : DType::bf16;
+  const DType dtype = out_dtype.is_none() ? usual : float_type("out_dtype", out_dtype);
+  if (out.is_none()) {
+    const Tensor d = call.first().new_empty("out", call.result_shape(p.b.rows), element_of(dtype));
+    multiply(p, d);
+    return d.object();
+  }
+  const Tensor d("out", out, call.first());
+  if (const DType actual = d.float_type(); !out_dtype.is_none() && actual != dtype)
+    fail_type("out_dtype differs from the dtype of out");
+  multiply_into(call, p, d);
+  return d.object();
+}
+
+// With groups, the first expert of the stack.
+Fp4View weights(Call& call, nb::handle codes, nb::handle scales, const Groups& groups) {
+  Tensor& tensor = call.add("b", codes);
+  Fp4View b = call.codes(tensor);
+  const Sizes shape = tensor.shape();
+  if (groups.count == 0) {
+    require(shape.size() == 2, "b has ", shape.size(), " dimensions; it must be [N, K]");
+  } else {
+    require(shape.size() == 3, "b has ", shape.size(), " dimensions; it must be [E, N, K]");
+    require(shape[0] == groups.count, "offsets has ", groups.count, " elements, but b has ", shape[0],
+            " experts");
+    b.rows = shape[1];
+  }
+  b.scales = call.scales("b.scales", scales,
+                         swizzled_scales_size(b.rows, b.cols) * std::max<int64_t>(groups.count, 1));
+  return b;
+}
+
+// `a` is codes if it has scales, and floats if not. With offsets the product is grouped.
+nb::object gemm_tensors(nb::handle a, nb::handle a_scales, nb::handle a_global_scale, nb::handle b,
+                        nb::handle b_scales, nb::handle b_global_scale, nb::handle offsets, nb::handle bias,
+                        nb::handle alpha, nb::handle row_scale, nb::handle col_scale, nb::handle out_dtype,
+                        nb::handle out, std::string_view config) {
+  Call call("a", a);
+  Product p{.groups = call.groups(offsets), .config = config};
+  Groups& groups = p.groups;
+  if (a_scales.is_none()) {
+    p.a = call.first_as_floats();
+  } else {
+    Fp4View& x = p.a.emplace<Fp4View>(call.first_as_codes());
+    x.scales = call.scales("a.scales", a_scales,
+                           groups.count > 0 ? grouped_scales_size(x.rows, x.cols, groups.count)
+                                            : swizzled_scales_size(x.rows, x.cols));
+    x.global_scale = call.multipliers("a.global_scale", a_global_scale, groups, groups.a_global_scales);
+  }
+  p.b = weights(call, b, b_scales, groups);
+  p.b.global_scale = call.multipliers("b.global_scale", b_global_scale, groups, groups.b_global_scales);
+
+  const int64_t columns = p.b.rows * std::max<int64_t>(groups.count, 1);
+  p.epilogue = {call.multiplier("alpha", alpha), call.vector("row_scale", row_scale, call.first().rows()),
+                call.vector("col_scale", col_scale, columns, p.b.rows),
+                call.vector("bias", bias, columns, p.b.rows)};
+  return result_of(call, p, out_dtype, out);
+}
+
+// Reads [K/2, N] as the [N, K] that it is the transpose of.
+Fp4View transposed_weights(const Tensor& b) {
+  b.expect({Element::u8, Element::e2m1_pair}, "float4_e2m1fn_x2 or uint8");
+  require(b.shape().size() == 2, "mat2 has ", b.shape().size(), " dimensions; it must be [K/2, N]");
+  require(b.size() == 0 || b.strides()[0] == 1, "mat2 must be column-major: the .t() of an [N, K/2] tensor");
+  return {.codes = b.data<uint8_t>(),
+          .rows = b.shape()[1],
+          .cols = 2 * b.shape()[0],
+          .stride = b.size() == 0 ? kDense : b.strides()[1]};
+}
+
+nb::object scaled_mm_tensors(nb::handle a, nb::handle b, nb::handle scale_a, nb::handle scale_b,
+                             nb::handle bias, nb::handle alpha, nb::handle out_dtype, nb::handle out) {
+  Call call("input", a);
+  Product p;
+  Fp4View& x = p.a.emplace<Fp4View>(call.first_as_codes());
+  p.b = transposed_weights(call.add("mat2", b));
+  check_fp4_shape("input", x.rows, x.cols);
+  require(p.b.cols == x.cols, "input has K = ", x.cols, ", but mat2, which is [K/2, N], has K = ", p.b.cols);
+  x.scales = call.scales("scale_a", scale_a, swizzled_scales_size(x.rows, x.cols));
+  p.b.scales = call.scales("scale_b", scale_b, swizzled_scales_size(p.b.rows, p.b.cols));
+  p.epilogue = {.alpha = call.multiplier("alpha", alpha),
+                .bias = call.vector("bias", bias, p.b.rows, p.b.rows)};
+  return result_of(call, p, out_dtype, out);
+}
+
+}  // namespace
+
+void bind_products(nb::module_& module) {
+  module.def("gemm", gemm_tensors, unchecked("a"), unchecked("a_scales"), unchecked("a_global_scale"),
+             unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), unchecked("offsets"),
+             unchecked("bias"), unchecked("alpha"), unchecked("row_scale"), unchecked("col_scale"),
+             unchecked("out_dtype"), unchecked("out") = nb::none(), nb::arg("config") = "");
+  module.def("scaled_mm", scaled_mm_tensors, unchecked("input"), unchecked("mat2"), unchecked("scale_a"),
+             unchecked("scale_b"), unchecked("bias"), unchecked("alpha"), unchecked("out_dtype"),
+             unchecked("out"));
+}
+
+}  // namespace nibblas::python

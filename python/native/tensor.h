@@ -1,0 +1,94 @@
+// Torch tensors as the library sees them. They come through DLPack's table of C functions, so the module
+// links no torch and a tensor costs nanoseconds to read.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/text.h"
+#include "nibblas/views.h"
+
+namespace nibblas::python {
+
+namespace nb = nanobind;
+
+using Sizes = std::span<const int64_t>;
+
+enum class Element { f32, bf16, f16, u8, i32, e4m3, e2m1_pair, other };
+
+template <class... Parts>
+[[noreturn]] void fail_type(const Parts&... parts) {
+  throw nb::type_error(checkpoint::concat(parts...).c_str());
+}
+
+// Must be called before anything else here.
+void find_torch();
+
+bool is_tensor(nb::handle object);
+
+// Of a torch.dtype.
+DType float_type(const char* name, nb::handle dtype);
+
+std::string describe(Sizes shape);
+
+// An argument. Every error names it.
+class Tensor {
+ public:
+  Tensor(const char* name, nb::handle object);
+  // The same, on the device of `peer`.
+  Tensor(const char* name, nb::handle object, const Tensor& peer);
+
+  [[nodiscard]] const char* name() const { return name_; }
+  [[nodiscard]] const nb::object& object() const { return object_; }
+  [[nodiscard]] Sizes shape() const { return {view_.shape, static_cast<std::size_t>(view_.ndim)}; }
+  [[nodiscard]] Sizes strides() const { return {view_.strides, shape().size()}; }
+  [[nodiscard]] int64_t size() const;
+  [[nodiscard]] bool is_contiguous() const;
+  [[nodiscard]] bool overlaps(const Tensor& other) const;
+  template <class T = void>
+  [[nodiscard]] T* data() const {
+    return static_cast<T*>(static_cast<void*>(static_cast<char*>(view_.data) + view_.byte_offset));
+  }
+
+  // As a matrix, the last dimension is a row and all the others count rows.
+  [[nodiscard]] int64_t rows() const;
+  [[nodiscard]] int64_t cols() const { return shape().back(); }
+  // Absent if no one stride leads from row to row, or if a row has gaps.
+  [[nodiscard]] std::optional<int64_t> row_stride() const;
+
+  // Each throws TypeError for an element of another kind.
+  [[nodiscard]] DType float_type() const;
+  void expect(std::initializer_list<Element> elements, const char* wanted) const;
+
+  // Each copies the tensor if it must.
+  void make_contiguous();
+  int64_t make_matrix();  // Returns the row stride.
+
+  // Uninitialised, on this tensor's device.
+  [[nodiscard]] Tensor new_empty(const char* name, Sizes shape, Element element) const;
+  [[nodiscard]] std::shared_ptr<void> new_workspace(std::size_t bytes) const;
+
+  // The current one on this tensor's device.
+  [[nodiscard]] Stream stream() const;
+
+ private:
+  [[nodiscard]] Element element() const;
+  [[nodiscard]] bool is_cuda() const;
+  [[nodiscard]] std::string text_of(const char* attribute) const;
+
+  const char* name_;
+  nb::object object_;
+  nb::dlpack::dltensor view_;
+};
+
+inline Element element_of(DType dtype) {
+  return dtype == DType::f32 ? Element::f32 : dtype == DType::bf16 ? Element::bf16 : Element::f16;
+}
+
+}  // namespace nibblas::python

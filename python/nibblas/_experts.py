@@ -1,0 +1,84 @@
+"""The experts of a transformers mixture, run through the grouped GEMM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nibblas._linear import Linear, Projection
+from nibblas._tensor import NVFP4Tensor
+
+
+def is_experts(module: torch.nn.Module) -> bool:
+    """Whether it follows transformers' interface for experts, with a 3-D parameter for each projection."""
+    has_flags = all(hasattr(module, flag) for flag in ("has_gate", "has_bias", "is_transposed"))
+    return (
+        has_flags and "down_proj" in module._parameters and not getattr(module, "has_post_expert_norm", False)
+    )
+
+
+def projection_names(experts: Any) -> tuple[str, str]:
+    return "gate_up_proj" if experts.has_gate else "up_proj", "down_proj"
+
+
+class GroupedLinear(Projection):
+    """A linear layer for each expert."""
+
+    @staticmethod
+    def stack(experts: Sequence[Linear]) -> GroupedLinear:
+        """Input scales are measured unless every expert has one."""
+
+        def gather(name: str, absent: Tensor | None = None) -> Tensor | None:
+            parts = [getattr(expert, name) for expert in experts]
+            missing = [part is None for part in parts]
+            if all(missing) or (any(missing) and absent is None):
+                return None
+            return torch.stack([absent if part is None else part for part in parts])  # type: ignore[misc]
+
+        first = experts[0]
+        return GroupedLinear(
+            NVFP4Tensor.stack([expert.weight for expert in experts]),
+            gather("bias", first.global_scale.new_zeros(first.out_features)),
+            "w4a4" if all(expert.mode == "w4a4" for expert in experts) else "w4a16",
+            gather("input_scale"),
+            gather("pre_quant_scale", first.global_scale.new_ones(first.in_features)),
+            gather("col_scale"),
+        )
+
+    def forward(self, x: Tensor, expert_of_row: Tensor, offsets: Tensor) -> Tensor:
+        pre_quant_scale = None if self.pre_quant_scale is None else self.pre_quant_scale[expert_of_row]
+        return self._project(x, pre_quant_scale, offsets)
+
+
+class Experts(torch.nn.Module):
+    """Takes the place of a transformers module of experts. It never waits for the device."""
+
+    def __init__(self, original: Any, up: GroupedLinear, down: GroupedLinear) -> None:
+        super().__init__()
+        # Models gate in their own ways, so the original stays, without its weights.
+        for name in projection_names(original):
+            delattr(original, name)
+            if original.has_bias:
+                delattr(original, f"{name}_bias")
+        self.activation = original
+        self.up = up
+        self.down = down
+        self.num_experts = up.codes.shape[0]
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        tokens, top_k = top_k_index.shape
+        expert_of_row, order = top_k_index.flatten().sort(stable=True)
+        every_expert = torch.arange(self.num_experts, dtype=expert_of_row.dtype, device=order.device)
+        offsets = torch.searchsorted(expert_of_row, every_expert, right=True, out_int32=True)
+
+        inner = self.up(hidden_states[order // top_k], expert_of_row, offsets)
+        inner = (
+            self.activation._apply_gate(inner) if self.activation.has_gate else self.activation.act_fn(inner)
+        )
+        rows = self.down(inner, expert_of_row, offsets)
+
+        by_token = torch.empty_like(rows).index_copy_(0, order, rows).view(tokens, top_k, rows.shape[1])
+        return (by_token * top_k_weights[..., None]).sum(dim=1).to(hidden_states.dtype)

@@ -1,0 +1,45 @@
+from torch import Tensor, dtype
+
+version: str
+
+def measure_global_scale(x: Tensor) -> Tensor: ...
+def quantize(x: Tensor, global_scale: Tensor | float, offsets: Tensor | None) -> tuple[Tensor, Tensor]: ...
+def dequantize(codes: Tensor, scales: Tensor, global_scale: Tensor | float, dtype: dtype) -> Tensor: ...
+def gemm(
+    a: Tensor,
+    a_scales: Tensor | None,
+    a_global_scale: Tensor | float | None,
+    b: Tensor,
+    b_scales: Tensor,
+    b_global_scale: Tensor | float,
+    offsets: Tensor | None,
+    bias: Tensor | None,
+    alpha: Tensor | float | None,
+    row_scale: Tensor | None,
+    col_scale: Tensor | None,
+    out_dtype: dtype | None,
+    out: Tensor | None = None,
+    config: str = "",
+) -> Tensor: ...
+def scaled_mm(
+    input: Tensor,
+    mat2: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None,
+    alpha: Tensor | float | None,
+    out_dtype: dtype | None,
+    out: Tensor | None,
+) -> Tensor: ...
+def fused_group(layer: str, /) -> str: ...
+def unquantized_role(layer: str, rows: int, vocabulary: int, /) -> str: ...
+
+class Reader:
+    def __init__(self, path: bytes, scale_layout: str | None, nibble_order: str | None) -> None: ...
+    def layers(self) -> list[tuple[str, int, int, float | None, list[str]]]:
+        """Name, N, K, the input's multiplier, and what was assumed."""
+
+    def other_layers(self) -> dict[str, str]: ...
+    def tensors(self) -> list[tuple[str, str, list[int]]]: ...
+    def read_layer(self, name: str, codes: Tensor, scales: Tensor, /) -> float: ...
+    def read_tensor(self, name: str, into: Tensor, /) -> None: ...

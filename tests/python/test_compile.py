@@ -1,0 +1,131 @@
+"""The ops, as torch's tracers see them."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import nibblas
+from nibblas.nn import Linear
+
+from .reference import Parts, assert_same, floats, poison
+from .test_gemm import torch_arguments
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def op_calls(device):
+    x, b = floats(2, 3, 64, device=device), nibblas.quantize(floats(40, 64, device=device))
+    offsets = torch.tensor([2, 6], dtype=torch.int32, device=device)
+    a, grouped = nibblas.quantize(x), nibblas.quantize(x, offsets=offsets)
+    experts, one = nibblas.NVFP4Tensor.stack([b, b]), torch.ones((), device=device)
+    a, b, grouped, experts = ((q.codes, q.scales, q.global_scale) for q in (a, b, grouped, experts))
+    rows, columns = torch.randn(6, device=device), torch.randn(40, device=device)
+    return {
+        "measure_global_scale": (x,),
+        "quantize": (x[..., 16:48], one, None),
+        "quantize, grouped": (x, one, offsets),
+        "quantize, empty": (x[:0], one, None),
+        "dequantize": (*a, torch.float16),
+        "gemm": (x, None, None, *b, None, None, None, None, None, None),
+        "gemm, nvfp4": (*a, *b, None, columns, one, rows, columns, torch.float32),
+        "gemm, grouped": (*grouped, *experts, offsets, None, None, None, None, None),
+        "gemm_out": (*a, *b, None, None, None, None, None, None, torch.zeros(2, 3, 40, device=device)),
+    }
+
+
+@pytest.mark.parametrize("case", op_calls("cpu"))
+def test_opcheck(device, case):
+    op = getattr(torch.ops.nibblas, case.split(",")[0]).default
+    assert set(torch.library.opcheck(op, op_calls(device)[case]).values()) == {"SUCCESS"}
+
+
+def test_opcheck_covers_every_op():
+    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("nibblas::")}
+    assert registered == {f"nibblas::{case.split(',')[0]}" for case in op_calls("cpu")}
+
+
+def test_one_graph_serves_every_m(device):
+    b = nibblas.quantize(floats(64, 4096, device=device))
+    experts, bias = nibblas.NVFP4Tensor.stack([b, b]), torch.randn(64, device=device)
+    layer = Linear(b, bias, mode="w4a4")
+
+    def everything(x, offsets):
+        a = nibblas.quantize(x)
+        out = torch.empty(len(x), 64, device=device)
+        nibblas.gemm(nibblas.quantize(x, global_scale=0.01), b, alpha=0.5, out=out)
+        grouped = nibblas.grouped_gemm(nibblas.quantize(x, offsets=offsets), experts, offsets)
+        return (
+            nibblas.gemm(a, b),
+            nibblas.gemm(x, b, bias=bias),
+            out,
+            grouped,
+            a.dequantize(),
+            layer(x),
+            a.scales,
+        )
+
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(everything, fullgraph=True, backend=counter)
+    for m in [32, 33, 128, 129, 300]:
+        x, offsets = floats(m, 4096, device=device), torch.tensor([5, m], dtype=torch.int32, device=device)
+        torch._dynamo.mark_dynamic(x, 0)
+        for actual, expected in zip(compiled(x, offsets), everything(x, offsets), strict=True):
+            assert_same(actual, expected)
+    assert counter.frame_count == 1
+
+
+def test_floats_may_be_dynamic_too(device):
+    b = nibblas.quantize(floats(40, 64, device=device), global_scale=0.01)
+
+    def step(x, scale):
+        return nibblas.gemm(nibblas.quantize(x, global_scale=scale), b, alpha=scale)
+
+    compiled = torch.compile(step, fullgraph=True, dynamic=True, backend="aot_eager")
+    for m, scale in [(5, 0.01), (200, 0.02), (1, 0.01), (0, 0.01)]:
+        x = floats(m, 64, device=device)
+        assert_same(compiled(x, scale), step(x, scale))
+
+
+def test_scaled_mm_compiles(device):
+    compiled, b = torch.compile(nibblas.scaled_mm, fullgraph=True), Parts.random(48, 64, device)
+    for m in [32, 33]:
+        arguments = torch_arguments(Parts.random(m, 64, device), b)
+        assert_same(compiled(*arguments), nibblas.scaled_mm(*arguments))
+
+
+@pytest.mark.filterwarnings("ignore:.*(torch.jit.trace|trace to be incorrect|as constants in the trace)")
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda layer, x: make_fx(layer)(x),
+        lambda layer, x: torch.export.export(layer, (x,)).module(),
+        pytest.param(
+            lambda layer, x: torch.jit.trace(layer, x),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace"),
+        ),
+        lambda layer, x: torch.compile(layer, fullgraph=True, backend="aot_eager"),
+    ],
+)
+def test_no_tracer_misses_a_call(trace):
+    layer = Linear(nibblas.quantize(floats(40, 64)), mode="w4a4")
+    traced, x = trace(layer, floats(3, 64)), floats(3, 64).requires_grad_()
+    assert_same(traced(x), layer(x))
+
+
+def test_meta_tensors_give_shapes():
+    b = nibblas.quantize(torch.empty(40, 64, device="meta"))
+    d = nibblas.gemm(nibblas.quantize(poison(2, 3, 64, device="meta")), b)
+    assert (d.shape, d.dtype, d.device.type) == ((2, 3, 40), torch.bfloat16, "meta")
+
+
+def test_the_compilers_own_graphs(cuda):
+    layer = Linear(nibblas.quantize(floats(512, 512, device=cuda)), mode="w4a4")
+    compiled = torch.compile(layer, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        x = floats(70, 512, device=cuda)
+        assert_same(compiled(x), layer(x))
+    assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == 0

@@ -1,0 +1,112 @@
+import copy
+
+import pytest
+import safetensors.torch
+import torch
+
+import nibblas
+from nibblas.nn import Linear
+
+from .reference import Parts, assert_product, assert_same, floats
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("awq", [False, True])
+@pytest.mark.parametrize(
+    "mode, input_scale", [("w4a16", None), ("w4a16", 0.004), ("w4a4", None), ("w4a4", 0.004)]
+)
+def test_forward(device, dtype, awq, mode, input_scale):
+    x, b = floats(2, 3, 176, dtype=dtype, device=device), Parts.random(40, 176, device)
+    bias = torch.randn(40, device=device).to(dtype)
+    p = torch.rand(176, device=device).to(dtype) + 0.5 if awq else None
+    y = Linear(b.tensor(), bias, mode=mode, input_scale=input_scale, pre_quant_scale=p)(x)
+    values = x * p if awq else x
+    if mode == "w4a4":
+        values = Parts.quantized(values, input_scale).values().view(x.shape)
+    assert y.dtype == dtype
+    assert_product(y, values, b.values(), bias=bias)
+
+
+def test_only_a_gpu_rounds_float32(device):
+    x, b = floats(3, 64, dtype=torch.float32, device=device), Parts.random(40, 64, device)
+    y = Linear(b.tensor())(x)
+    assert y.dtype == torch.float32
+    assert_product(y, x if device == "cpu" else x.bfloat16(), b.values())
+
+
+def full_layer(device="cpu"):
+    """With every tensor that a layer can have, each too fine for 16 bits."""
+    p = torch.rand(64, device=device) + 0.5
+    parts = [
+        Linear(
+            Parts.random(n, 64, device, 1.2345e-9 * n).tensor(),
+            torch.randn(n, device=device),
+            mode="w4a4",
+            input_scale=torch.rand((), device=device) / 100,
+            pre_quant_scale=p,
+        )
+        for n in (24, 16)
+    ]
+    return Linear.fuse(parts)
+
+
+@pytest.mark.parametrize(
+    "cast",
+    [
+        lambda m: m.half(),
+        lambda m: m.bfloat16(),
+        lambda m: m.to(torch.float16),
+        lambda m: m.double(),
+        lambda m: m.type(torch.float16),
+    ],
+)
+def test_a_cast_changes_only_the_bias(device, cast):
+    layer = full_layer()
+    before = copy.deepcopy(dict(layer.named_buffers()))
+    cast(torch.nn.Sequential(layer).to(device, torch.bfloat16))
+    assert len(before) == 6 and layer.bias.dtype == cast(torch.nn.Linear(1, 1)).bias.dtype
+    for name, buffer in layer.named_buffers():
+        assert_same(buffer, before[name].to(device))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_state_dict_and_deepcopy(device, assign, tmp_path):
+    layer, other, x = full_layer(device), full_layer(device), floats(3, 64, device=device)
+    expected, twin = layer(x), copy.deepcopy(layer)
+    assert not torch.equal(other(x), expected)
+    safetensors.torch.save_file(layer.state_dict(), tmp_path / "layer")
+    layer.codes.zero_()
+    other.load_state_dict(safetensors.torch.load_file(tmp_path / "layer", device), assign=assign)
+    assert_same(other(x), expected)
+    assert_same(twin(x), expected)
+
+
+def test_fused_layers_keep_their_multipliers(device):
+    layers = [Linear(Parts.constant(352, 16, 0x22, 0x38, device, g).tensor()) for g in (1, 0.5, 0.25)]
+    y = Linear.fuse(layers)(torch.ones(1, 16, dtype=torch.bfloat16, device=device))
+    assert y[0].tolist() == [16] * 352 + [8] * 352 + [4] * 352
+
+
+@pytest.mark.parametrize(
+    "input_scales, shared", [([0.002, 0.004, 0.003], 0.004), ([0.002, None, 0.003], None)]
+)
+def test_fusing_requantizes_nothing(device, input_scales, shared):
+    parts = [Parts.random(n, 176, device, n * 2**-16) for n in (200, 40, 130)]
+    biases = [torch.randn(200, device=device), None, torch.randn(130, device=device)]
+    q, k, v = (
+        Linear(p.tensor(), bias, mode="w4a4", input_scale=scale)
+        for p, bias, scale in zip(parts, biases, input_scales, strict=True)
+    )
+    fused, x = Linear.fuse([Linear.fuse([q, k]), v]), floats(5, 176, device=device)
+    assert_same(fused.codes, torch.cat([p.codes for p in parts]))
+    bias = torch.cat([biases[0], torch.zeros(40, device=device), biases[2]])
+    assert_product(
+        fused(x), Parts.quantized(x, shared).values(), torch.cat([p.values() for p in parts]), bias=bias
+    )
+
+
+@pytest.mark.parametrize("mode", ["w4a16", "w4a4"])
+def test_a_backward_pass_is_refused(mode):
+    x = floats(2, 16).requires_grad_()
+    with pytest.raises(RuntimeError, match="no gradient"):
+        (Linear(nibblas.quantize(floats(16, 16)), mode=mode)(x) + x).sum().backward()
