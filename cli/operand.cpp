@@ -66,6 +66,11 @@ FileOperand::FileOperand(const std::pair<std::string, std::optional<std::string>
   } else if (!layer_->fault.empty()) {
     require_sound(*layer_);
   }
+  if (const Tensor* scale = pre_quant_scale()) {
+    const std::string fault = pre_quant_scale_fault(*scale, cols());
+    if (!fault.empty())
+      fail(ErrorKind::file, layer_ != nullptr ? "layer " : "tensor ", quote(name_), ' ', fault);
+  }
 }
 
 // A layer answers to its own name, to "<layer>.weight", and to the name of its codes.
@@ -103,10 +108,6 @@ void FileOperand::check_floats() const {
   require(cols() % kBlock == 0, subject, " has K = ", cols(),
           ", which is not a multiple of 16; pad the rows of both operands with zeros");
   check_fp4_shape(subject, rows(), cols());
-  if (const Tensor* scale = pre_quant_scale()) {
-    const std::string fault = pre_quant_scale_fault(*scale, cols());
-    if (!fault.empty()) fail(ErrorKind::file, subject, ' ', fault);
-  }
 }
 
 std::vector<std::string> FileOperand::notes() const {
