@@ -140,8 +140,7 @@ std::string settle(Layer& layer, const Clues& clues, const Metadata& metadata, c
   if (layer.dialect == Dialect::modelopt && (layer.marker != nullptr || comfy_alone))
     layer.dialect = Dialect::comfyui;
   if (layer.marker != nullptr) {
-    const Json marker =
-        parse_document(text_of(layer.marker->bytes), "comfy_quant of layer " + quote(layer.name));
+    const Json marker = parse_document(text_of(layer.marker->bytes), "its comfy_quant");
     const std::string format = string_member(marker, "format");
     if (format != "nvfp4") return other_format_fault("marked as " + quote(format));
   }
@@ -169,7 +168,11 @@ void settle_conventions(ByName<Layer>& layers, const Metadata& metadata, std::st
                         const Conventions& told) {
   const Clues clues = gather_clues(layers, metadata, method);
   for (auto& [name, layer] : layers) {
-    if (layer.fault.empty()) layer.fault = settle(layer, clues, metadata, told);
+    try {
+      if (layer.fault.empty()) layer.fault = settle(layer, clues, metadata, told);
+    } catch (const Error& error) {
+      layer.fault = concat("cannot be read, because ", error.what());
+    }
   }
 }
 

@@ -11,6 +11,8 @@ namespace nibblas::checkpoint {
 namespace {
 
 constexpr const char* kStackedExperts = "is a stack of experts; save each expert as a layer of its own";
+constexpr const char* kComfyMarker = "comfy_quant";
+constexpr const char* kLowRankTerm = "svdquant_lora_a";
 
 // The dialect that a tensor's leaf name points to. ComfyUI shares Model Optimizer's names.
 std::optional<Dialect> dialect_of(std::string_view leaf, const Tensors& tensors, std::string_view layer) {
@@ -61,7 +63,7 @@ Layer gather(const Tensors& tensors, std::string_view name, Dialect dialect) {
           .global_scale = part(names.global_scale),
           .input_scale = part(names.input_scale),
           .pre_quant_scale = part(kPreQuantScale),
-          .marker = part("comfy_quant")};
+          .marker = part(kComfyMarker)};
 }
 
 // Sets the layer's shape, and returns what is wrong with its tensors' types and shapes.
@@ -143,13 +145,26 @@ Layers find_layers(const Tensors& tensors, const Metadata& metadata, std::string
       continue;
     }
     layer.fault = measure(layer);
-    if (tensors.contains(child_of(layer_name, "svdquant_lora_a"))) {
+    if (tensors.contains(child_of(layer_name, kLowRankTerm))) {
       layer.fault = "has an SVDQuant low-rank term, which nibblas does not apply; use a plain NVFP4 export";
     }
     layers.nvfp4.emplace(layer_name, std::move(layer));
   }
   settle_conventions(layers.nvfp4, metadata, method, told);
   return layers;
+}
+
+std::string leftover_part(const Tensors& tensors, std::string_view weight) {
+  std::vector<std::string_view> leaves{kComfyMarker, kLowRankTerm};
+  for (const Dialect dialect : {Dialect::modelopt, Dialect::compressed_tensors, Dialect::torchao}) {
+    const TensorNames names = tensor_names(dialect);
+    leaves.insert(leaves.end(), {names.codes, names.scales, names.global_scale});
+  }
+  for (const std::string_view leaf : leaves) {
+    std::string name = child_of(layer_name_of(weight), leaf);
+    if (name != weight && tensors.contains(name)) return name;
+  }
+  return "";
 }
 
 std::string other_format_fault(std::string_view format) {

@@ -26,6 +26,10 @@ struct Layers {
 Layers find_layers(const Tensors& tensors, const Metadata& metadata, std::string_view method,
                    const Conventions& told);
 
+// A tensor beside a float weight that would be read as a part of the layer made from it. Empty if there is
+// none.
+std::string leftover_part(const Tensors& tensors, std::string_view weight);
+
 // Says that a layer is in a format that nibblas does not read, and what to do. Reads on from its name.
 std::string other_format_fault(std::string_view format);
 

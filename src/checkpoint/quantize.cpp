@@ -98,6 +98,18 @@ void refuse_quantized_input(const Checkpoint& source, Dialect dialect) {
   }
 }
 
+// The output must read back as what was written, whatever is copied beside it.
+void refuse_misleading_neighbours(const Weight& weight, const Tensors& tensors) {
+  const std::string leftover = leftover_part(tensors, weight.name);
+  if (!leftover.empty()) {
+    fail(ErrorKind::file, "tensor ", quote(leftover), " would be read as a part of the layer made from ",
+         quote(weight.name), "; remove it, or leave that weight out with --skip");
+  }
+  const Tensor* factors = find(tensors, child_of(weight.layer, kPreQuantScale));
+  const std::string fault = factors == nullptr ? "" : pre_quant_scale_fault(*factors, weight.cols());
+  if (!fault.empty()) fail(ErrorKind::file, "layer ", quote(weight.layer), ' ', fault);
+}
+
 void plan_layer(Rewrite& rewrite, const Weight& weight, Dialect dialect, Group& group) {
   const TensorNames names = tensor_names(dialect);
   const bool divides = dialect == Dialect::compressed_tensors;
@@ -170,6 +182,7 @@ Converted quantize_checkpoint(const Checkpoint& source, const std::filesystem::p
       rewrite.copy(name, tensor);
       continue;
     }
+    refuse_misleading_neighbours(weight, source.tensors());
     Group& group = groups[fused_group(layer)];
     group.add(weight);
     plan_layer(rewrite, weight, dialect, group);

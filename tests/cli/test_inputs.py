@@ -216,6 +216,7 @@ def test_fp8_layers_beside_nvfp4_pass_through_with_a_note(source, out):
         ("pre_quant_scale", ones(F32, 31), "pre_quant_scale that is F32 [31]"),
         ("pre_quant_scale", np.full(32, np.nan, F32), "pre_quant_scale that holds NaN"),
         ("svdquant_lora_a", ones(F32, 2, 32), "SVDQuant"),
+        ("comfy_quant", np.frombuffer(b'{"format\2', np.uint8), "comfy_quant is not valid JSON"),
         ("weight_packed", ones(np.uint8, 3, 16), "two dialects"),
     ],
 )

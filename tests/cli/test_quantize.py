@@ -121,7 +121,11 @@ def test_refusals(source, out):
     save(source, {"x": random_floats(2, 232)})
     assert "K = 232 is not a multiple of 16; pad" in error("quantize", source, "-o", out)
     save(source, {"x": matrix, "x.weight": matrix})
-    assert "two tensors named 'x.weight'" in error("quantize", source, "-o", out)
+    assert "'x.weight' would be read as a part of the layer made from 'x'" in error(
+        "quantize", source, "-o", out
+    )
+    save_layers(source, {"x": Layer.random(2, 16)}, "torchao", {"x.weight": matrix})
+    assert "two tensors named 'x.weight'" in error("dequantize", source, "-o", out)
     save_layers(source, {"old": Layer.random(2, 16)}, "comfyui", {"x": matrix})
     assert "'old' is NVFP4 already" in error("quantize", source, "-o", out)
     assert not out.exists()
@@ -235,3 +239,21 @@ def test_real_model(real_model, fused, backend, source, out):
             "passed"
         ]
         assert_product(load(out)["d"], Layer.quantized(a).exact(), Layer.quantized(weight, largest).exact())
+
+
+@pytest.mark.parametrize(
+    ("leaf", "value"),
+    [
+        (
+            "comfy_quant",
+            np.frombuffer(b'{"format": "nvfp4"}', np.uint8),
+        ),  # It would swap every pair of codes.
+        ("weight_global_scale", np.ones(1, F32)),
+        ("svdquant_lora_a", np.ones(2, F32)),
+        ("pre_quant_scale", np.ones(63, F32)),
+    ],
+)
+def test_a_leftover_that_would_change_how_the_output_reads(leaf, value, source, out):
+    save(source, {"x.weight": random_floats(128, 64), f"x.{leaf}": value, "y.weight": random_floats(2, 16)})
+    assert leaf in error("quantize", source, "-o", out)
+    assert report("quantize", source, "-o", out, "--skip", "x")["layers"] == ["y"]
