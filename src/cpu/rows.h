@@ -17,7 +17,7 @@ inline int team_size(int requested, int64_t tasks) {
 }
 
 // Reads the 16 values of a block, without the global scale. They are exact in fp32.
-inline void read_block(const Fp4View& x, int64_t row, int64_t block, float* out) {
+[[gnu::always_inline]] inline void read_block(const Fp4View& x, int64_t row, int64_t block, float* out) {
   static constexpr std::array<float, 16> kCodes{0,     0.5,  1,  1.5,  2,  3,  4,  6,
                                                 -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
   const uint8_t* codes = x.codes + row * x.stride + block * (kBlock / 2);

@@ -8,7 +8,7 @@
 namespace nibblas::cpu {
 
 template <DType Out>
-inline void store_tile_as(const Problem& p, Tile tile, const float* sums, int stride) {
+[[gnu::always_inline]] inline void store_tile_as(const Problem& p, Tile tile, const float* sums, int stride) {
   std::array<float, kTileCols> scales;
   std::array<float, kTileCols> biases;
   for (int j = 0; j < tile.cols; ++j) {

@@ -2,7 +2,7 @@
 //
 // A path's file is compiled for instructions that the processor may lack, so it must emit no function that
 // the linker could choose for another file. Its layer is in an unnamed namespace, and every entry point is
-// flattened.
+// flattened. Clang flattens one level only, so large helpers below that are `always_inline`.
 #pragma once
 
 #include "cpu/simd/float_math.h"
