@@ -1,7 +1,17 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from oracle import DIALECTS, F32, Layer, assert_product, load, random_floats, save, save_layers
+from oracle import (
+    DIALECTS,
+    F32,
+    Layer,
+    assert_product,
+    assert_same_bits,
+    load,
+    random_floats,
+    save,
+    save_layers,
+)
 from program import error, report, run
 
 HOST = ("cpu", "reference")
@@ -167,3 +177,20 @@ def test_a_missing_back_end_is_an_error(source, out):
     if missing is None:
         pytest.skip("this machine has every back end")
     assert missing in error("gemm", source, source, "-o", out, "--quantize-a", "--backend", missing)
+
+
+def test_two_processes_give_equal_bits(gemm, source):
+    save_layers(source, {"a": Layer.random(4, 14336, 1), "b": Layer.random(256, 14336, 2)})
+    first = gemm("a", "b")[0].copy()
+    assert_same_bits(gemm("a", "b")[0], first)
+
+
+def test_a_first_call_needs_no_compiler_and_no_home(gemm, source, monkeypatch):
+    a, b = Layer.random(3, 64, 1), Layer.random(5, 64, 2)
+    save_layers(source, {"a": a, "b": b})
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("HOME", str(source))  # Not even root can write under a file.
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    if all(device["capability"].split(".")[0] in ("8", "9", "12") for device in report("info")["devices"]):
+        monkeypatch.setenv("CUDA_DISABLE_PTX_JIT", "1")
+    assert_product(gemm("a", "b")[0], a.exact(), b.exact())

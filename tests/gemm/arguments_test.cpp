@@ -8,16 +8,6 @@
 namespace nibblas::verify {
 namespace {
 
-void expect_error(ErrorKind kind, const std::string& words, const std::function<void()>& call) {
-  try {
-    call();
-    ADD_FAILURE() << "no error about: " << words;
-  } catch (const Error& error) {
-    EXPECT_EQ(error.kind(), kind) << error.what();
-    EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
-  }
-}
-
 // Spoils one thing in a good call.
 void expect_refused(const Rig& rig, const std::string& words,
                     const std::function<void(Problem&, Options&)>& spoil) {

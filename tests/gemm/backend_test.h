@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "dispatch/backends.h"
 #include "nibblas/nibblas.h"
@@ -53,8 +54,46 @@ class BackendTest : public testing::TestWithParam<Backend> {
     }
   }
 
+  // One call, with a workspace of its own.
+  void multiply(const Problem& problem, const Variant& variant) const {
+    Options options = variant.options();
+    const Buffer workspace(device_, workspace_size(problem, options));
+    options.workspace = workspace.data();
+    options.workspace_bytes = workspace.size();
+    gemm(problem, options);
+  }
+
+  // In any direction between the host and the back end's memory.
+  void copy(void* to, const void* from, std::size_t bytes) const {
+    device_ == kHost ? static_cast<void>(std::memcpy(to, from, bytes)) : gpu::copy(to, from, bytes);
+  }
+
+  [[nodiscard]] std::vector<uint8_t> fetch(const void* from, std::size_t bytes) const {
+    std::vector<uint8_t> host(bytes);
+    copy(host.data(), from, bytes);
+    return host;
+  }
+
+  [[nodiscard]] Buffer filled(std::size_t bytes, uint8_t value) const {
+    return {device_, std::vector<uint8_t>(bytes, value).data(), bytes};
+  }
+
   int device_ = kHost;
 };
+
+inline void expect_error(ErrorKind kind, const std::string& words, const std::function<void()>& call) {
+  try {
+    call();
+    ADD_FAILURE() << "no error about: " << words;
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), kind) << error.what();
+    EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
+  }
+}
+
+inline MutableFp4View room_of(const Fp4View& x) {
+  return {const_cast<uint8_t*>(x.codes), const_cast<uint8_t*>(x.scales), x.rows, x.cols, x.stride};
+}
 
 inline std::string backend_label(const testing::TestParamInfo<Backend>& info) {
   std::string label(name(info.param));

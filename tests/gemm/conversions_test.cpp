@@ -45,5 +45,34 @@ TEST_P(Conversions, AllZerosStayFinite) {
   EXPECT_EQ(values[0], 0x1p-126F);
 }
 
+using FarRows = BackendTest;
+INSTANTIATE_TEST_SUITE_P(On, FarRows, testing::Values(Backend::cpu, Backend::sm80), backend_label);
+
+// Three rows, 2^30 elements or bytes apart. Only those rows are ever touched.
+TEST_P(FarRows, ConvertAsDenseOnesDo) {
+  constexpr int64_t kFar = (int64_t{1} << 30) + 64, kCols = 64;
+  const Rig source({.m = 3, .n = 1, .k = kCols, .a = TypeOfA::bf16, .data = Data::wide}, device_);
+  const auto converted = [&](int64_t stride) {
+    const Buffer floats(device_, 4 * stride + 2 * kCols), codes(device_, 2 * stride + kCols / 2);
+    const Buffer scales = filled(512, 0xFF), global_scale = filled(4, 0xFF);
+    for (int row = 0; row < 3; ++row) {
+      copy(floats.data<uint16_t>() + row * stride,
+           static_cast<const uint16_t*>(source.placed().a_float.data) + row * kCols, 2 * kCols);
+    }
+    const MatrixView x{floats.data(), DType::bf16, 3, kCols, stride};
+    const Fp4View q{codes.data(), scales.data(), 3, kCols, {.address = global_scale.data<float>()}, stride};
+    measure_global_scale(x, global_scale.data<float>());
+    quantize(x, q.global_scale, room_of(q));
+    dequantize(q, {floats.data(), DType::bf16, 3, kCols, stride});
+    std::vector parts{fetch(global_scale.data(), 4), fetch(scales.data(), 512)};
+    for (int row = 0; row < 3; ++row) {
+      parts.push_back(fetch(codes.data() + row * stride, kCols / 2));
+      parts.push_back(fetch(floats.data<uint16_t>() + row * stride, 2 * kCols));
+    }
+    return parts;
+  };
+  EXPECT_EQ(converted(kFar), converted(kCols));
+}
+
 }  // namespace
 }  // namespace nibblas::verify

@@ -2,46 +2,41 @@
 #include <array>
 
 #include "backend_test.h"
+#include "cpu/cpu.h"
+#include "dispatch/arguments.h"
 #include "format/scale_layout.h"
 
 namespace nibblas::verify {
 namespace {
 
-void move(void* to, const void* from, std::size_t bytes, int device) {
-  device == kHost ? static_cast<void>(std::memcpy(to, from, bytes)) : gpu::copy(to, from, bytes);
-}
-
 class Numbers : public BackendTest {
  protected:
+  static DType dtype_of(TypeOfA a) {
+    return a == TypeOfA::f32 ? DType::f32 : a == TypeOfA::f16 ? DType::f16 : DType::bf16;
+  }
+
+  [[nodiscard]] Buffer ones(TypeOfA a, int64_t count) const {
+    std::vector<float> room(count);
+    for (int64_t i = 0; i < count; ++i) store_float(room.data(), dtype_of(a), i, 1);
+    return {device_, room.data(), sizeof(float) * count};
+  }
+
   // One row of A by one row of B, each a single byte of codes and of scales repeated. A float A is all ones.
   float product(const Variant& variant, TypeOfA a, int64_t k, uint8_t a_codes, uint8_t a_scale,
                 float a_global, uint8_t b_codes, uint8_t b_scale, float b_global, DType d) const {
-    const auto filled = [&](int64_t bytes, uint8_t value) {
-      return Buffer(device_, std::vector<uint8_t>(bytes, value).data(), bytes);
-    };
-    const DType dtype = a == TypeOfA::f32 ? DType::f32 : a == TypeOfA::f16 ? DType::f16 : DType::bf16;
-    std::vector<float> ones(k);
-    for (int64_t i = 0; i < k; ++i) store_float(ones.data(), dtype, i, 1);
-    const Buffer floats(device_, ones.data(), 4 * k);
+    const Buffer floats = ones(a, k);
     const std::array<Buffer, 5> buffers{filled(k / 2, a_codes), filled(swizzled_scales_size(1, k), a_scale),
                                         filled(k / 2, b_codes), filled(swizzled_scales_size(1, k), b_scale),
                                         filled(4, 0xFF)};
     const Operand left = a == TypeOfA::fp4
                              ? Operand(Fp4View{buffers[0].data(), buffers[1].data(), 1, k, {a_global}})
-                             : Operand(MatrixView{floats.data(), dtype, 1, k});
-    run(variant, left, {buffers[2].data(), buffers[3].data(), 1, k, {b_global}},
-        {buffers[4].data(), d, 1, 1});
+                             : Operand(MatrixView{floats.data(), dtype_of(a), 1, k});
+    multiply(make_problem(left, {buffers[2].data(), buffers[3].data(), 1, k, {b_global}},
+                          {buffers[4].data(), d, 1, 1}),
+             variant);
     float result = 0;
     buffers[4].download(&result);
     return load_float(&result, d, 0);
-  }
-
-  void run(const Variant& variant, const Operand& a, const Fp4View& b, const MutableMatrixView& d) const {
-    Options options = variant.options();
-    const Buffer workspace(device_, nibblas::workspace_size(a, b, d, options));
-    options.workspace = workspace.data();
-    options.workspace_bytes = workspace.size();
-    nibblas::gemm(a, b, d, {}, options);
   }
 };
 INSTANTIATE_TEST_SUITE_P(On, Numbers, kAllBackends, backend_label);
@@ -100,10 +95,34 @@ TEST_P(Numbers, SumsBeyondFp16ComeBackIntoRange) {
 TEST_P(Numbers, SubnormalScalesCount) {
   for (const TypeOfA a : types()) {
     for (const Variant& variant : variants(a)) {
-      for (const uint8_t scale : {0, 1, 3, 7}) {
+      for (uint8_t scale = 0; scale < 8; ++scale) {
         EXPECT_EQ(product(variant, a, 16, 0x22, 0x38, 1, 0x22, scale, 1, DType::f32), scale / 32.0F)
             << variant.label();
       }
+    }
+  }
+}
+
+TEST_P(Numbers, FusedPartsKeepTheirOwnMultipliers) {
+  constexpr int kPart = 352, kN = 3 * kPart;
+  std::vector<float> multipliers(kN), expected(kN), got(kN);
+  for (int col = 0; col < kN; ++col) {
+    multipliers[col] = std::array{1.0F, 0.5F, 0.25F}.at(col / kPart);
+    expected[col] = std::array{16.0F, 8.0F, 4.0F}.at(col / kPart);
+  }
+  const Buffer col_scale(device_, multipliers.data(), sizeof(float) * kN);
+  const Buffer codes = filled(kN * 8, 0x22), scales = filled(swizzled_scales_size(kN, 16), 0x38);
+  for (const TypeOfA a : types()) {
+    const Buffer floats = ones(a, 16);
+    const Operand left = a == TypeOfA::fp4 ? Operand(Fp4View{codes.data(), scales.data(), 1, 16})
+                                           : Operand(MatrixView{floats.data(), dtype_of(a), 1, 16});
+    for (const Variant& variant : variants(a)) {
+      const Buffer d = filled(sizeof(float) * kN, 0xFF);
+      multiply(make_problem(left, {codes.data(), scales.data(), kN, 16}, {d.data(), DType::f32, 1, kN},
+                            {.col_scale = {col_scale.data(), DType::f32, kN}}),
+               variant);
+      d.download(got.data());
+      EXPECT_EQ(got, expected) << variant.label();
     }
   }
 }
@@ -114,8 +133,7 @@ TEST_P(Numbers, OffsetsPast31Bits) {
   const auto spread = [&](const void* rows, int64_t row_bytes, int64_t stride_bytes) {
     Buffer far(device_, 2 * stride_bytes + row_bytes);
     for (int row = 0; row < 3 && rows != nullptr; ++row)
-      move(far.data() + row * stride_bytes, static_cast<const uint8_t*>(rows) + row * row_bytes, row_bytes,
-           device_);
+      copy(far.data() + row * stride_bytes, static_cast<const uint8_t*>(rows) + row * row_bytes, row_bytes);
     return far;
   };
   for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16}) {
@@ -132,11 +150,10 @@ TEST_P(Numbers, OffsetsPast31Bits) {
       for (const Variant& variant : variants(a)) {
         ASSERT_EQ(run_variant(rig, variant), "");
         std::vector<uint16_t> row(n, 0xFFFF);
-        for (int i = 0; i < 3; ++i) move(far_d.data() + 2 * i * kFar, row.data(), 2 * n, device_);
-        const Buffer workspace(device_, workspace_size(p, variant.options()));
-        gemm(p, {variant.backend, variant.config, nullptr, workspace.data(), workspace.size()});
+        for (int i = 0; i < 3; ++i) copy(far_d.data() + 2 * i * kFar, row.data(), 2 * n);
+        multiply(p, variant);
         for (int i = 0; i < 3; ++i) {
-          move(row.data(), far_d.data() + 2 * i * kFar, 2 * n, device_);
+          copy(row.data(), far_d.data() + 2 * i * kFar, 2 * n);
           EXPECT_EQ(std::memcmp(row.data(), static_cast<const uint16_t*>(rig.host().d.data) + i * n, 2 * n),
                     0)
               << variant.label();
@@ -154,6 +171,31 @@ TEST_P(Numbers, ALongNarrowProductRepeatsItsBits) {
   for (int i = 0; i < 100; ++i) {
     rig.run({.backend = GetParam()});
     ASSERT_EQ(rig.output(), first);
+  }
+}
+
+// Under a named GPU config they keep their bits too, as docs/numerics.md promises.
+TEST_P(Numbers, RowsInsideALargerBatchStayWithinTheBound) {
+  for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16}) {
+    if (variants(a).empty()) continue;
+    Rig rig({.m = 300, .n = 256, .k = 14336, .a = a, .data = Data::wide}, device_);
+    Problem few = rig.placed();
+    few.m = few.a_fp4.rows = few.a_float.rows = few.d.rows = 4;
+    const std::size_t bytes = 2 * few.m * few.n;
+    const auto alone = [&](const Variant& variant) {
+      const Buffer d = filled(bytes, 0xFF);
+      few.d.data = d.data();
+      multiply(few, variant);
+      return fetch(d.data(), bytes);
+    };
+    ASSERT_EQ(rig.run({.backend = GetParam()}), "");
+    std::ranges::copy(alone({GetParam(), ""}), static_cast<uint8_t*>(rig.host().d.data));
+    EXPECT_EQ(cpu::check(rig.host()).wrong, 0);
+    if (device_ == kHost) continue;
+    for (const Variant& variant : variants(a)) {
+      multiply(rig.placed(), variant);
+      EXPECT_EQ(alone(variant), fetch(rig.placed().d.data, bytes)) << variant.label();
+    }
   }
 }
 

@@ -19,8 +19,9 @@ TEST_P(Shapes, RaggedEdges) {
 }
 
 TEST_P(Shapes, ShardsThatFitNoTile) {
-  for (const auto& [n, k] : {std::pair{176, 4304}, {464, 3696}, {3696, 176}, {4304, 464}})
-    expect_right({.m = 3, .n = n, .k = k});
+  for (const int n : {176, 464, 3696, 4304}) {
+    for (const int k : {176, 464, 3696, 4304}) expect_right({.m = 3, .n = n, .k = k});
+  }
 }
 
 TEST_P(Shapes, KShorterThanTheRing) {
@@ -69,18 +70,30 @@ TEST_P(Shapes, StridesAndAddresses) {
   expect_right({.m = 40, .n = 72, .k = 256, .a_shift = 1, .b_shift = 3, .scales_shift = 1, .d_shift = 1});
 }
 
-// NIBBLAS_CASES sets how many trials are drawn for each type of A.
+// NIBBLAS_CASES sets how many trials are drawn for each type of A. Each runs on every config, and on a GPU
+// once more with a drawn split of K and order of tiles.
 TEST_P(Shapes, DrawnAtRandom) {
   const char* given = std::getenv("NIBBLAS_CASES");
   const int count = given == nullptr ? 25 : std::stoi(given);
-  std::mt19937 random(7);
+  std::mt19937 random(7 + static_cast<int>(GetParam()));
+  std::size_t calls = 0;
   for (const TypeOfA a : types()) {
+    const std::vector<Variant> all = variants(a);
     for (int i = 0; i < count && !HasFailure(); ++i) {
       const Trial trial = random_trial(random, a, 300, 400, 1200);
       Rig rig(trial, device_);
       expect_right(rig, trial);
+      calls += all.size();
+      if (device_ == kHost) continue;
+      Variant drawn = all[random() % all.size()];
+      if (!drawn.config.ends_with("split=1")) drawn.config += ",split=" + std::to_string(2 + random() % 7);
+      drawn.config += ",swizzle=" + std::to_string(1 + random() % 9);
+      EXPECT_EQ(run_variant(rig, drawn), "") << drawn.label() << " at " << describe(trial);
+      ++calls;
     }
   }
+  std::cout << name(GetParam()) << ": " << count * types().size() << " trials, " << calls
+            << " calls checked\n";
 }
 
 using Slabs = BackendTest;
