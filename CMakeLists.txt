@@ -34,6 +34,7 @@ function(nibblas_optimise target level)
 endfunction()
 
 include(cmake/Cuda.cmake)
+include(cmake/Sanitizers.cmake)
 add_subdirectory(src)
 
 if(NIBBLAS_CLI OR NIBBLAS_TESTS OR NIBBLAS_PYTHON)

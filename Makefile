@@ -1,12 +1,15 @@
 # make         builds the command line as build/nibblas
 # make demo    quantizes, multiplies on the best back end present, checks the result and prints the speed
 # make test    builds everything and runs every test
+# make asan    runs the host's tests under ASan and UBSan; make tsan, under TSan
+# make fuzz    fuzzes each file reader for FUZZ_SECONDS
 # make lint    runs the formatters, the linters and the type checker
 # Each gets the tools that it needs: see scripts/setup.sh.
 
 NIBBLAS_BUILD ?= build
 PRESET ?= default
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc)
 
 # Quoted wherever it is used, since the checkout's path may hold spaces.
@@ -14,7 +17,7 @@ build := $(shell realpath -m "$(NIBBLAS_BUILD)")
 export PATH := $(build)/venv/bin:$(PATH)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: cli demo test lint configure
+.PHONY: cli demo test asan tsan fuzz lint configure
 .NOTPARALLEL:
 
 cli: configure
@@ -31,6 +34,14 @@ test: configure-python
 	ctest --test-dir "$(build)" --output-on-failure --no-tests=error
 	PATH="$$(echo "$(build)"/venv/lib/*/site-packages/nvidia/cu13/bin):$$PATH" NIBBLAS_BUILD="$(build)" \
 	  python -m pytest -q -rfEs tests
+
+asan tsan:
+	@sh scripts/setup.sh "$(build)" sanitize
+	@sh scripts/setup.sh "$(build)" test
+	@sh scripts/sanitize.sh "$(build)" $@ $(JOBS)
+
+fuzz: asan
+	sh tests/fuzz/run.sh "$(build)/asan" -max_total_time=$(FUZZ_SECONDS)
 
 lint: configure-python
 	@sh scripts/setup.sh "$(build)" lint

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: setup.sh BUILD_FOLDER build|test|lint
+# Usage: setup.sh BUILD_FOLDER build|test|sanitize|lint
 # Gets what that step needs and the machine lacks. The compiler, Python and the clang tools are Debian packages,
 # which take root or sudo. Everything else goes into BUILD_FOLDER.
 set -eu
@@ -68,12 +68,18 @@ test)
   pip_install --requirement "$scripts/requirements-test.txt"
   if has nvcc; then pip_install --requirement "$scripts/requirements-cuda.txt"; fi
   ;;
+sanitize)
+  sh "$0" "$build" build
+  echo '#include <omp.h>
+    int main() {}' | clang++ -xc++ -fopenmp -fsanitize=address -o /dev/null - 2>/dev/null ||
+    apt_install clang libclang-rt-dev libomp-dev
+  ;;
 lint)
   has_clang_tools || apt_install clang-format clang-tidy libomp-dev
   pip_install --requirement "$scripts/requirements-lint.txt"
   ;;
 *)
-  echo "Unknown step '$2': choose build, test or lint" >&2
+  echo "Unknown step '$2': choose build, test, sanitize or lint" >&2
   exit 2
   ;;
 esac

@@ -9,5 +9,6 @@ endfunction()
 
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)
+add_subdirectory(fuzz)
 add_subdirectory(gemm)
 add_subdirectory(plan)

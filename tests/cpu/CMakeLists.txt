@@ -7,6 +7,8 @@ nibblas_test(cpu_memory_test memory_test.cpp)  # On its own, because it replaces
 nibblas_optimise(cpu_test -O1)
 nibblas_optimise(cpu_memory_test -O1)
 
-add_test(NAME cpu_paths_share_no_code
-         COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:nibblas>" -P
-                 ${CMAKE_CURRENT_SOURCE_DIR}/paths_share_no_code.cmake)
+if(NOT NIBBLAS_SANITIZE)  # Sanitizers make even small functions too large to inline.
+  add_test(NAME cpu_paths_share_no_code
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:nibblas>" -P
+                   ${CMAKE_CURRENT_SOURCE_DIR}/paths_share_no_code.cmake)
+endif()

@@ -72,4 +72,4 @@ def test_the_shared_library_exports_the_public_functions_and_nothing_else():
     exported = output_of(
         "nm", "--dynamic", "--defined-only", "--format=just-symbols", BUILD / "src/libnibblas.so"
     )
-    assert set(exported.split()) <= functions | what_a_catch_needs
+    assert set(exported.split()) == functions | what_a_catch_needs
