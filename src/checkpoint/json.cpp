@@ -1,6 +1,7 @@
 #include "checkpoint/json.h"
 
-#include <array>
+#include <cctype>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,25 @@ namespace {
 
 using TakeMember = std::function<void(const std::string&, const Json&)>;
 
+// Python writes NaN and Infinity, and real configs hold them. They pass the parser as numbers of the same
+// length, which only they may spell with a capital E.
+constexpr std::string_view kNanInDisguise = "0E0", kInfinityInDisguise = "1E000000";
+
+std::string disguise_python_numbers(std::string_view original) {
+  std::string text(original);
+  bool in_string = false;
+  for (std::size_t at = 1; at < text.size(); ++at) {
+    const char letter = original[at];
+    if (letter == '"') in_string = !in_string;
+    if (letter == '\\') ++at;
+    if (in_string) continue;
+    if (letter == 'E' && std::isdigit(static_cast<uint8_t>(original[at - 1])) != 0) text[at] = 'e';
+    if (letter == 'N' && original.substr(at).starts_with("NaN")) kNanInDisguise.copy(&text[at], 3);
+    if (letter == 'I' && original.substr(at).starts_with("Infinity")) kInfinityInDisguise.copy(&text[at], 8);
+  }
+  return text;
+}
+
 // Builds values from the parser's events, and stops at the first limit that is passed.
 class Builder final : public Json::json_sax_t {
  public:
@@ -18,9 +38,10 @@ class Builder final : public Json::json_sax_t {
 
   Json parse(std::string_view text) {
     if (text.size() > kMaxJsonBytes) refuse("is ", text.size(), " bytes long; the limit is ", kMaxJsonBytes);
-    if (text.empty()) refuse("is empty");
+    if (text.empty()) refuse("is empty; download or copy it again");
     // The parser would take a NUL for the end of the text.
     if (text.find('\0') != std::string_view::npos) refuse("is not UTF-8 text (UTF-16?); save it as UTF-8");
+    size_ = text.size();
     Json::sax_parse(text, this);
     return std::move(root_);
   }
@@ -29,7 +50,6 @@ class Builder final : public Json::json_sax_t {
   bool boolean(bool value) override { return add(value); }
   bool number_integer(number_integer_t value) override { return add(value); }
   bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
   bool string(string_t& value) override { return add(value); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_object(std::size_t /*size*/) override { return add(Json::object()); }
@@ -37,14 +57,22 @@ class Builder final : public Json::json_sax_t {
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
 
+  bool number_float(number_float_t value, const string_t& text) override {
+    if (take_ || text.find('E') == std::string::npos) return add(value);
+    if (text == kNanInDisguise) return add(NAN);
+    if (text.substr(value < 0 ? 1 : 0) == kInfinityInDisguise) return add(value * INFINITY);
+    refuse("is not valid JSON: a number runs into NaN or Infinity");
+  }
+
   bool key(string_t& key) override {
     if (take_ && open_.back()->contains(key)) refuse("has the key ", quote(key), " twice");
     key_ = key;
     return true;
   }
 
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+  bool parse_error(std::size_t position, const std::string& /*token*/,
                    const Json::exception& error) override {
+    if (position > size_) refuse("is not valid JSON: it is cut off; download or copy it again");
     const std::string_view message = error.what();
     refuse("is not valid JSON: ", printable(message.substr(message.find(' ') + 1, 200)));
   }
@@ -83,31 +111,25 @@ class Builder final : public Json::json_sax_t {
   Json root_;
   std::vector<Json*> open_;
   std::string key_;
-  std::size_t values_ = 0;
+  std::size_t size_ = 0, values_ = 0;
 };
 
-// Python writes these, and real configs hold them. They travel through the parser as marked strings.
-constexpr std::array<std::string_view, 3> kPythonNumbers{"NaN", "Infinity", "-Infinity"};
-
-std::string marked(std::string_view number) { return concat("\"\\u0000", number, '"'); }
-
-std::string mark_python_numbers(std::string_view text) {
-  std::string result;
-  bool in_string = false;
-  while (!text.empty()) {
-    std::string_view token = text.substr(0, in_string && text[0] == '\\' ? 2 : 1);
-    for (const std::string_view number : kPythonNumbers) {
-      if (!in_string && text.starts_with(number)) token = number;
+// As dump(2), which would write NaN and Infinity as null.
+void append_value(std::string& text, const Json& value, const std::string& new_line) {
+  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    text += std::isnan(value.get<double>()) ? "NaN" : value < 0 ? "-Infinity" : "Infinity";
+  } else if (!value.is_structured() || value.empty()) {
+    text += value.dump();
+  } else {
+    const std::string indented = new_line + "  ";
+    text += value.is_array() ? '[' : '{';
+    for (auto item = value.begin(); item != value.end(); ++item) {
+      text.append(item == value.begin() ? "" : ",").append(indented);
+      if (value.is_object()) text.append(Json(item.key()).dump()).append(": ");
+      append_value(text, *item, indented);
     }
-    if (token == "\"") in_string = !in_string;
-    if (token.size() > 2) {
-      result += marked(token);
-    } else {
-      result += token;
-    }
-    text.remove_prefix(token.size());
+    text.append(new_line).append(value.is_array() ? "]" : "}");
   }
-  return result;
 }
 
 }  // namespace
@@ -117,24 +139,13 @@ void parse_members(std::string_view text, const std::string& subject, const Take
 }
 
 Json parse_document(std::string_view text, const std::string& subject) {
-  const auto holds = [text](std::string_view word) { return text.find(word) != std::string_view::npos; };
   Builder builder(subject, nullptr);
-  if (text.size() > kMaxJsonBytes || !(holds("NaN") || holds("Infinity"))) return builder.parse(text);
-  return builder.parse(mark_python_numbers(text));
+  return text.size() > kMaxJsonBytes ? builder.parse(text) : builder.parse(disguise_python_numbers(text));
 }
 
 std::string format_document(const Json& document) {
-  std::string text = document.dump(2);
-  for (const std::string_view number : kPythonNumbers) {
-    const std::string mark = marked(number);
-    std::string restored;
-    std::size_t done = 0;
-    for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, done)) {
-      restored.append(text, done, at - done).append(number);
-      done = at + mark.size();
-    }
-    text = restored.append(text, done);
-  }
+  std::string text;
+  append_value(text, document, "\n");
   return text + "\n";
 }
 

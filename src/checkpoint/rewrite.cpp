@@ -54,7 +54,12 @@ void Rewrite::run(Metadata metadata, const ByName<std::string>& configs, const O
   if (output_.is_folder()) {
     copy_side_files(notes);
     std::string index = source_.shards().index;
-    if (index.empty() && shards_.size() > 1) index = kUsualIndex;
+    if (index.empty() && shards_.size() > 1) {
+      index = kUsualIndex;
+      const std::string& name = source_.shards().files.front();
+      if (printable(name) != name)
+        fail_file(name, "is no name for an index to hold; rename the shards in plain UTF-8");
+    }
     if (!index.empty()) output_.add(index).write(0, bytes_of(format_index(file_of_, total_size_)));
     for (const auto& [name, text] : configs) output_.add(name).write(0, bytes_of(text));
   }

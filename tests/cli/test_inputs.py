@@ -110,7 +110,36 @@ def test_other_kinds_of_file(content, cause, cure, source):
 @pytest.mark.parametrize("keep", [3, 8, 50, -1])
 def test_a_cut_off_download(model, keep):
     (model / SHARD).write_bytes((model / SHARD).read_bytes()[:keep])
-    assert f"{SHARD}' is cut off" in error("inspect", model)
+    message = error("inspect", model)
+    assert f"{SHARD}' is cut off" in message and "download or copy it again" in message
+
+
+@pytest.mark.parametrize("name", [INDEX, "config.json"])
+@pytest.mark.parametrize("keep", [0, 1, 10, -1])
+def test_json_that_is_cut_off(model, name, keep):
+    (model / name).write_bytes((model / name).read_bytes()[:keep])
+    message = error("inspect", model)
+    assert name in message and ("cut off" if keep else "empty") in message and "again" in message
+
+
+def test_a_config_keeps_pythons_numbers_and_whatever_looks_like_them(model, tmp_path):
+    values = (
+        r"""[NaN, Infinity, -Infinity, 0E0, 1E000000, null, {}, [], "\u0000NaN", "\"NaN\\", {"NaN": NaN}]"""
+    )
+    (model / "config.json").write_text(f'{{"values": {values}}}')
+    report("dequantize", model, "-o", tmp_path / "plain", "--scale-layout", "row-major")
+    expected = json.dumps({"values": json.loads(values)}, indent=2)
+    assert (tmp_path / "plain" / "config.json").read_text() == expected + "\n"
+    for wrong in ('{"a": 1NaN}', '{"a": -NaN}', '{"a": Infinity0}', "{NaN: 1}"):
+        (model / "config.json").write_text(wrong)
+        assert "is not valid JSON" in error("inspect", model)
+
+
+def test_shard_names_that_no_index_can_hold(model, tmp_path):
+    (model / INDEX).unlink()
+    for shard in list(model.glob("*.safetensors")):
+        shard.rename(model / os.fsdecode(b"\xe9" + shard.name.encode()))
+    assert "rename the shards" in error("dequantize", model, "-o", tmp_path / "plain")
 
 
 def test_a_missing_shard(model, out):
@@ -118,7 +147,9 @@ def test_a_missing_shard(model, out):
     save(model / SHARD, {})
     assert "lacks tensor 'x.weight_scale'" in error("inspect", model)
     (model / SHARD).unlink()
-    assert f"{SHARD}' is missing" in error("inspect", model)
+    assert f"{SHARD}' is missing: it is one of the checkpoint's 3 shards; download it" in error(
+        "inspect", model
+    )
     (model / INDEX).unlink()
     assert f"{SHARD}' is missing" in error("inspect", model)
 
@@ -238,7 +269,8 @@ def test_a_faulty_layer_is_named_and_spares_the_others(part, value, cause, sourc
 def test_a_divisor_with_no_finite_multiplier(divisor, source, out):
     others = {"x.weight_global_scale": np.array([divisor], F32)}
     save_layers(source, {"x": Layer.random(3, 32)}, "compressed-tensors", others)
-    assert "'x' has a global scale of" in error("dequantize", source, "-o", out)
+    message = error("dequantize", source, "-o", out)
+    assert "'x' has a global scale of" in message and "quantize it again" in message
 
 
 @given(dialect=st.sampled_from(DIALECTS), at=st.integers(0, 500), byte=st.sampled_from(b'0129,[]{}"-.\0\xff'))

@@ -64,7 +64,7 @@ def test_a_header_past_a_limit(make, source):
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors.index.json"])
 def test_json_past_a_limit(name, tmp_path):
     model = save_model(tmp_path, {"a": np.ones(1), "b": np.ones(1)}, {}, shards=2)
-    for text in (b'{"x":' * MB, b'{"x":[' + b"0," * 20 * MB):
+    for text in (b'{"x":' * MB, b'{"x":[' + b"0," * 20 * MB, b'{"x":[' + b"NaN," * 20 * MB):
         (model / name).write_bytes(text)
         assert_refused_cheaply(model)
     os.truncate(model / name, 100_000_001)
