@@ -9,6 +9,7 @@
 #include "cuda/workspace.h"
 #include "dispatch/arguments.h"
 #include "dispatch/backends.h"
+#include "dispatch/bindings.h"
 #include "dispatch/choose.h"
 #include "dispatch/tuning.h"
 
@@ -119,6 +120,17 @@ Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, cons
 Kernel grouped_gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Groups& groups,
                     const Epilogue& epilogue, const Options& options) {
   return run(make_problem(a, b, d, epilogue, &groups), options);
+}
+
+void gemm_on(int device, const Problem& problem, const Options& options, const Allocator& allocate) {
+  if (device == kHost) {
+    run_on_host(problem, options);
+    return;
+  }
+  const auto [card, plan, layout] = plan_gpu_call(problem, device, options);
+  if (problem.m == 0 || problem.n == 0) return;
+  gpu::execute(problem, plan, card, layout, layout.bytes > 0 ? allocate(layout.bytes) : nullptr,
+               options.stream);
 }
 
 std::size_t workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,
