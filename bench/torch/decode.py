@@ -5,6 +5,7 @@
 Every contender runs the same way: torch.compile on the decoder layer and on the rest, and one CUDA graph for
 a whole token. The bf16 model holds the dequantized weights, so the logits must agree, and the exit status is
 1 if not.
+Attention is PyTorch's SDPA, which transformers picks by default, or plain sums for the compiler to fuse.
 """
 
 import argparse
@@ -41,6 +42,16 @@ class LayerCache:
         )
 
 
+def one_query_attention(
+    module: Any, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scaling: float, **_: object
+) -> tuple[Tensor, None]:
+    """Written as sums, which the compiler spreads over the card."""
+    query = query.float().view(1, keys.shape[1], -1, 1, keys.shape[-1])
+    weights = (scaling * (query * keys[:, :, None]).sum(dim=-1) + mask).softmax(dim=-1)
+    mixed = (weights[..., None] * values[:, :, None]).sum(dim=-2)
+    return mixed.view(1, 1, -1, keys.shape[-1]).to(values.dtype), None
+
+
 @torch.compile(fullgraph=True, dynamic=False)
 def embed(model: Any, token: Tensor, position: Tensor) -> tuple[Tensor, Any, Tensor]:
     x = model.embed_tokens(token)
@@ -65,8 +76,8 @@ def pick(norm: Any, head: Any, x: Tensor, token: Tensor, position: Tensor) -> An
 class Decoder:
     """Greedy decoding, with all its state on the device."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Any, attention: str) -> None:
+        self.model, self.attention = model, attention
         self.token = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
         self.position = self.token.new_zeros(1)
         self.caches = [LayerCache(model.config, self.position) for _ in model.model.layers]
@@ -76,6 +87,7 @@ class Decoder:
 
     def _step(self) -> None:
         body = self.model.model
+        self.model.config._attn_implementation = self.attention
         x, rotation, mask = embed(body, self.token, self.position)
         for layer, cache in zip(body.layers, self.caches, strict=True):
             x = run_layer(layer, x, rotation, mask, cache)
@@ -107,7 +119,9 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--check", action="store_true", help="time nothing: check a tiny model, on the CPU")
-    check_only = parser.parse_args().check
+    parser.add_argument("--attention", nargs="+", choices=["sums", "sdpa"], default=["sums", "sdpa"])
+    arguments = parser.parse_args()
+    check_only = arguments.check
     print("Checking a tiny model" if check_only else describe_card())
 
     torch.manual_seed(0)
@@ -127,7 +141,12 @@ def main() -> int:
     print(f"Layers: {before / 1e9:.2f} GB in bf16, {after / 1e9:.2f} GB in NVFP4 ({after / before:.1%})")
 
     expected = floats(prompt[None]).logits[0, -1].float()
-    decoders = {"bf16": Decoder(floats), "w4a16": Decoder(packed)}
+    transformers.AttentionInterface.register("sums", one_query_attention)
+    decoders = {
+        f"{name} {attention}": Decoder(model, attention)
+        for attention in arguments.attention
+        for name, model in [("bf16", floats), ("w4a16", packed)]
+    }
     errors = {
         name: float((d.logits_after(prompt) - expected).norm() / expected.norm())
         for name, d in decoders.items()
@@ -137,10 +156,10 @@ def main() -> int:
 
     if not check_only:
         timings = race({name: decoder.generate for name, decoder in decoders.items()}, STEPS)
-        print(f"        us a token spread tokens/s speedup    SM clock {sm_clock()}")
+        print(f"          us a token spread tokens/s speedup    SM clock {sm_clock()}")
         for name, timing in timings.items():
-            speedup = timings["bf16"].microseconds / timing.microseconds
-            print(f"{name:8} {timing} {1e6 / timing.microseconds:8.1f} {speedup:7.2f}")
+            speedup = timings[name.replace("w4a16", "bf16")].microseconds / timing.microseconds
+            print(f"{name:10} {timing} {1e6 / timing.microseconds:8.1f} {speedup:7.2f}")
     return 0 if all(error < LOGIT_TOLERANCE for error in errors.values()) else 1
 
 

@@ -5,30 +5,33 @@
 The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
 """
 
+import statistics
 import time
 from collections.abc import Callable
 
 import torch
-from timing import Timing, describe_card
+from timing import describe_card
 from torch import cuda
 
 import nibblas
 
 CALLS = 100
-ROUNDS = 15
+ROUNDS = 25
 N = K = 4096
 
 
-def host_microseconds(call: Callable[[], object]) -> Timing:
-    rounds = []
-    for _ in range(ROUNDS + 1):
-        cuda.synchronize()
-        cuda._sleep(10_000_000)
-        start = time.perf_counter()
-        for _ in range(CALLS):
-            call()
-        rounds.append(1e6 * (time.perf_counter() - start) / CALLS)
-    return Timing.of(rounds[1:])
+def host_microseconds(call: Callable[[], object]) -> float:
+    cuda.synchronize()
+    cuda._sleep(4_000_000)
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+    return 1e6 * (time.perf_counter() - start) / CALLS
+
+
+def time_in_turns(calls: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
+    rounds = [{name: host_microseconds(call) for name, call in calls.items()} for _ in range(ROUNDS + 1)]
+    return {name: [each[name] for each in rounds[1:]] for name in calls}
 
 
 def calls_at(m: int) -> dict[str, Callable[[], object]]:
@@ -55,19 +58,20 @@ def calls_at(m: int) -> dict[str, Callable[[], object]]:
         ),
         "torch: linear": lambda: torch.nn.functional.linear(x, w),
         "torch: nn.Linear": lambda: plain(x),
-        "torch: empty": lambda: x.new_empty(m, N),
+        "torch: neg, one launch": lambda: x.neg(),
     }
 
 
 @torch.no_grad()
 def main() -> None:
-    print(f"{describe_card()}. N = K = {N}. Microseconds, and their spread.")
-    columns = {
-        m: {name: host_microseconds(call) for name, call in calls_at(m).items()} for m in (1, 64, 1024)
-    }
+    print(f"{describe_card()}. N = K = {N}. Microseconds: the median round, and the best.")
+    columns = {m: time_in_turns(calls_at(m)) for m in (1, 64, 1024)}
     print(" " * 26 + "".join(f"{f'M = {m}':>16}" for m in columns))
     for name in columns[1]:
-        print(f"{name:26}" + "".join(str(column[name]) for column in columns.values()))
+        cells = [
+            f"{statistics.median(column[name]):10.1f} {min(column[name]):5.1f}" for column in columns.values()
+        ]
+        print(f"{name:26}{''.join(cells)}")
 
 
 if __name__ == "__main__":

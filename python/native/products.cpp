@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dispatch/arguments.h"
+#include "dispatch/bindings.h"
 #include "python/native/bindings.h"
 #include "python/native/call.h"
 
@@ -20,16 +21,13 @@ struct Product {
 // `d` has a row stride.
 void multiply(const Product& p, const Tensor& d) {
   const MutableMatrixView out{d.data(), d.float_type(), d.rows(), d.cols(), d.row_stride().value_or(kDense)};
-  const bool grouped = p.groups.count > 0;
-  Options options{.config = p.config, .stream = d.stream()};
-  options.workspace_bytes = grouped ? grouped_workspace_size(p.a, p.b, out, p.groups, options)
-                                    : workspace_size(p.a, p.b, out, options);
+  const Problem problem = make_problem(p.a, p.b, out, p.epilogue, p.groups.count > 0 ? &p.groups : nullptr);
+  const Options options{.config = p.config, .stream = d.stream()};
   // Freed before the kernels have run: torch reuses a block only in its stream's order.
-  const std::shared_ptr<void> workspace = d.new_workspace(options.workspace_bytes);
-  options.workspace = workspace.get();
+  std::shared_ptr<void> workspace;
   const nb::gil_scoped_release released;
-  grouped ? grouped_gemm(p.a, p.b, out, p.groups, p.epilogue, options)
-          : gemm(p.a, p.b, out, p.epilogue, options);
+  gemm_on(d.device(), problem, options,
+          [&](std::size_t bytes) { return (workspace = d.new_workspace(bytes)).get(); });
 }
 
 void multiply_into(const Call& call, const Product& p, const Tensor& out) {

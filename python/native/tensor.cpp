@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "checkpoint/tensor.h"
+#include "core/problem.h"
 #include "cuda/runtime.h"
 
 namespace nibblas::python {
@@ -51,7 +52,7 @@ constexpr std::array<ElementType, 7> kElementTypes{{{"float32", {2, 32, 1}},
 // Its references are never dropped: a static's destructor would run after Python has gone.
 struct {
   const ExchangeTable* table;
-  nb::handle tensor_type, new_empty, dtype_keyword, out_of_memory;
+  nb::handle tensor_type, out_of_memory, current_device, empty_strided_cuda;
   std::array<nb::handle, kElementTypes.size()> dtypes;
 } torch;
 
@@ -60,6 +61,13 @@ std::optional<DType> as_float(Element element) {
     if (element == element_of(dtype)) return dtype;
   }
   return std::nullopt;
+}
+
+nb::object as_tuple(Sizes sizes) {
+  auto tuple = nb::steal(PyTuple_New(std::ssize(sizes)));
+  for (Py_ssize_t i = 0; i < std::ssize(sizes); ++i)
+    PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(sizes[i]));
+  return tuple;
 }
 
 constexpr const char* kFloats = "bfloat16, float16 or float32";
@@ -75,11 +83,18 @@ void find_torch() {
     torch.table = static_cast<ExchangeTable*>(PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
   if (torch.table == nullptr || torch.table->major != 1)
     throw nb::import_error("nibblas needs torch 2.10 or later, with version 1 of DLPack");
-  torch.new_empty = keep(torch.tensor_type.attr("new_empty"));
-  torch.dtype_keyword = PyUnicode_InternFromString("dtype");
   torch.out_of_memory = keep(module.attr("OutOfMemoryError"));
   for (std::size_t i = 0; i < kElementTypes.size(); ++i)
     torch.dtypes[i] = keep(module.attr(kElementTypes[i].torch_name));
+
+  // These two are private, and only save time.
+  try {
+    torch.current_device = keep(module.attr("_C").attr("_cuda_getDevice"));
+    torch.empty_strided_cuda =
+        keep(module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cuda"));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_AttributeError)) throw;
+  }
 }
 
 bool is_tensor(nb::handle object) {
@@ -112,8 +127,7 @@ Tensor::Tensor(const char* name, nb::handle object) : name_(name), object_(nb::b
 }
 
 Tensor::Tensor(const char* name, nb::handle object, const Tensor& peer) : Tensor(name, object) {
-  if (is_cuda() == peer.is_cuda() && (!is_cuda() || view_.device.device_id == peer.view_.device.device_id))
-    return;
+  if (device() == peer.device()) return;
   fail(ErrorKind::invalid_argument, name, " is on ", text_of("device"), ", but ", peer.name_, " is on ",
        peer.text_of("device"));
 }
@@ -170,27 +184,34 @@ int64_t Tensor::make_matrix() {
 }
 
 Tensor Tensor::new_empty(const char* name, Sizes shape, Element element) const {
-  const auto sizes = nb::steal(PyTuple_New(std::ssize(shape)));
-  for (Py_ssize_t i = 0; i < std::ssize(shape); ++i)
-    PyTuple_SetItem(sizes.ptr(), i, PyLong_FromLongLong(shape[i]));
-  if (element == this->element()) return {name, torch.new_empty(object_, sizes)};
-  const nb::dict keywords;
-  keywords[torch.dtype_keyword] = torch.dtypes[static_cast<std::size_t>(element)];
-  return {name, torch.new_empty(object_, sizes, **keywords)};
+  const nb::handle dtype = torch.dtypes[static_cast<std::size_t>(element)];
+  // The allocation that torch.compile's code makes, which skips the dispatcher but knows only one device.
+  if (is_cuda() && torch.empty_strided_cuda.is_valid() && nb::cast<int>(torch.current_device()) == device()) {
+    std::vector<int64_t> strides(shape.size(), 1);
+    for (auto i = std::ssize(shape) - 1; i > 0; --i)
+      strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
+    return {name, torch.empty_strided_cuda(as_tuple(shape), as_tuple(strides), dtype)};
+  }
+  return {name, object_.attr("new_empty")(as_tuple(shape), nb::arg("dtype") = dtype)};
 }
 
 std::shared_ptr<void> Tensor::new_workspace(std::size_t bytes) const {
-  if (bytes == 0) return nullptr;
   auto size = static_cast<int64_t>(bytes);
   dltensor like{.device = view_.device, .ndim = 1, .dtype = nb::dtype<uint8_t>(), .shape = &size};
   ManagedTensor* block = nullptr;
-  const auto report = [](void*, const char*, const char* message) {
-    PyErr_SetString(torch.out_of_memory.ptr(), message);
+  const auto report = [](void* failure, const char*, const char* message) {
+    *static_cast<std::string*>(failure) = message;
   };
-  if (torch.table->allocate(&like, &block, nullptr, report) != 0) throw nb::python_error();
+  if (std::string failure; torch.table->allocate(&like, &block, &failure, report) != 0) {
+    const nb::gil_scoped_acquire held;
+    PyErr_SetString(torch.out_of_memory.ptr(), failure.c_str());
+    throw nb::python_error();
+  }
   return {static_cast<char*>(block->view.data) + block->view.byte_offset,
           [block](void*) { block->deleter(block); }};
 }
+
+int Tensor::device() const { return is_cuda() ? view_.device.device_id : kHost; }
 
 Stream Tensor::stream() const {
   Stream stream = nullptr;

@@ -72,8 +72,9 @@ class Tensor {
 
   // Uninitialised, on this tensor's device.
   [[nodiscard]] Tensor new_empty(const char* name, Sizes shape, Element element) const;
-  [[nodiscard]] std::shared_ptr<void> new_workspace(std::size_t bytes) const;
+  [[nodiscard]] std::shared_ptr<void> new_workspace(std::size_t bytes) const;  // Needs no GIL.
 
+  [[nodiscard]] int device() const;  // An index, or kHost.
   // The current one on this tensor's device.
   [[nodiscard]] Stream stream() const;
 

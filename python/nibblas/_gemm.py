@@ -111,35 +111,26 @@ def multiply(
     out: Tensor | None,
 ) -> Tensor:
     """Any product, with `b` in its parts."""
-    x, a_scales, a_factor = (
-        (a.codes, a.scales, a._multiplier) if isinstance(a, NVFP4Tensor) else (a, None, None)
-    )
-    traced = is_traced(x)
-    if traced:
-        a_factor, b_factor, alpha = as_tensor(a_factor, x), as_tensor(b_factor, x), as_tensor(alpha, x)
-    arguments = (
-        x,
-        a_scales,
-        a_factor,
-        b,
-        b_scales,
-        b_factor,
-        offsets,
-        bias,
-        alpha,
-        row_scale,
-        col_scale,
-        out_dtype,
-    )
-    if out is None:
-        result: Tensor = torch.ops.nibblas.gemm(*arguments) if traced else _native.gemm(*arguments)
-        return forbid_backward(result, x) if x.requires_grad else result
-    if traced:
-        torch.ops.nibblas.gemm_out(*arguments, out)
+    if isinstance(a, NVFP4Tensor):
+        a, a_scales, a_factor = a.codes, a.scales, a._multiplier
     else:
-        _native.gemm(*arguments, out)
-        increment_version(out)
-    return out
+        a_scales = a_factor = None
+    if is_traced(a):
+        operands = a, a_scales, as_tensor(a_factor, a), b, b_scales, as_tensor(b_factor, a), offsets
+        epilogue = bias, as_tensor(alpha, a), row_scale, col_scale, out_dtype
+        if out is not None:
+            torch.ops.nibblas.gemm_out(*operands, *epilogue, out)
+            return out
+        result: Tensor = torch.ops.nibblas.gemm(*operands, *epilogue)
+    else:
+        result = _native.gemm(
+            a, a_scales, a_factor, b, b_scales, b_factor, offsets,
+            bias, alpha, row_scale, col_scale, out_dtype, out,
+        )  # fmt: skip
+        if out is not None:
+            increment_version(out)
+            return out
+    return forbid_backward(result, a) if a.requires_grad else result
 
 
 def _bad_weights(b: object) -> Exception:

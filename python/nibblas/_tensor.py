@@ -192,7 +192,7 @@ def quantize(x: Tensor, *, global_scale: Factor | None = None, offsets: Tensor |
     if global_scale is None:
         measure = torch.ops.nibblas.measure_global_scale if traced else _native.measure_global_scale
         global_scale = measure(x)
-    elif isinstance(x, Tensor) and not _is_plain_scalar(global_scale):
+    elif not _is_plain_scalar(global_scale) and isinstance(x, Tensor):
         most = offsets.numel() if isinstance(offsets, Tensor) else _most_multipliers(x)
         global_scale = checked_multiplier("global_scale", global_scale, x, most)
         if offsets is None and isinstance(global_scale, Tensor) and global_scale.dim() == 1:
