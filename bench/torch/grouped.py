@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from checking import is_product
 from timing import capture, describe_card, race, sm_clock
 from torch import Tensor, cuda
 
@@ -69,7 +70,6 @@ class Layer:
         return {"torch": theirs, **named}
 
     def is_right(self, name: str, d: Tensor, x: Tensor, offsets: Tensor) -> bool:
-        """Within the bound of docs/numerics.md."""
         a = quantized(x, offsets).dequantize() if name.startswith("w4a4") else x
         codes, scales, multipliers = self.ours[0].codes, self.ours[0].scales, self.ours[0].global_scale
         ends, right = offsets.tolist(), []
@@ -77,13 +77,8 @@ class Layer:
             if start == end:
                 continue
             weight = NVFP4Tensor(codes[e], scales[e], multipliers[e])
-            b = (self.theirs[0][e] if name == "torch" else weight.dequantize().T).double()
-            rows = a[start:end].double()
-            exact = rows @ b
-            bound = (self.k / 4 + 16) * 2**-24 * (rows.abs() @ b.abs()) + torch.exp2(
-                exact.abs().log2().floor() - 7
-            )
-            right.append(((d[start:end] - exact).abs() <= bound).all())
+            b = self.theirs[0][e].T if name == "torch" else weight.dequantize()
+            right.append(is_product(d[start:end], a[start:end], b))
         return bool(torch.stack(right).all())
 
 

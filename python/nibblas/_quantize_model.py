@@ -78,6 +78,8 @@ def _find_layers(model: torch.nn.Module, skip: list[str]) -> list[list[str]]:
     for name, module in model.named_modules(remove_duplicate=False):
         if name and list(_weights(module)):
             names_of[module].append(name)
+        elif name.endswith("experts") and list(module.parameters(recurse=False)):
+            warnings.warn(f"experts of type {type(module).__name__} stay in floats", stacklevel=3)
 
     def matches(name: str, glob: str) -> bool:
         return fnmatchcase(name, glob) or fnmatchcase(f"{name}.weight", glob)
