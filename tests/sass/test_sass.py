@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("NIBBLAS_BUILD", "build")
 
 # The architecture, as NIBBLAS_CUDA_ARCHS names it, and a pattern for the mangled names.
-NOT_LAUNCHED_EARLY = "7reorder|7measure"
+NOT_LAUNCHED_EARLY = "7reorder"
 FAMILIES = {
     "sm120": ("120f", "5sm1204gemm"),
     "sm90": ("90a", "4sm904gemm"),

@@ -127,10 +127,18 @@ struct MeasureParams {
 
 constexpr int kMeasureWarps = 8, kSpanLoads = 4, kSpan = kSpanLoads * 32 * 8;
 
+// A kernel and not a memset, which would break the chain of dependent launches.
+__global__ void clear_measure(const __grid_constant__ MeasureParams p) {
+  ptx::release_next_grid();
+  ptx::wait_for_prior_grid();
+  *p.global_scale = 0;
+}
+
 // global_scale_for() never decreases, so the largest of the warps' results is the tensor's, in any order.
 template <DType kType>
 __global__ __launch_bounds__(32 * kMeasureWarps) void measure(const __grid_constant__ MeasureParams p) {
   ptx::release_next_grid();
+  ptx::wait_for_prior_grid();
   float largest = 0;
   const auto see = [&](float value) {
     largest = fabsf(value) < INFINITY ? fmaxf(largest, fabsf(value)) : largest;
@@ -179,13 +187,12 @@ void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View
 
 void measure_global_scale(const MatrixView& x, float* global_scale, Queue queue) {
   const DeviceScope scope(queue.device);
-  check(cudaMemsetAsync(global_scale, 0, sizeof(float), static_cast<cudaStream_t>(queue.stream)),
-        "clear the global scale");
   const MeasureParams p{x, global_scale, ceil_div(x.cols, kSpan), is_aligned(x)};
   const int64_t blocks = std::clamp<int64_t>(ceil_div(x.rows * p.spans_in_row, kMeasureWarps), 1,
                                              4 * devices()[queue.device].sms);
+  launch<clear_measure>(p, {.blocks = 1, .threads = 1}, queue);
   with_dtype(x.dtype, [&]<DType kType>() {
-    launch<measure<kType>>(p, {.blocks = blocks, .threads = 32 * kMeasureWarps, .dependent = false}, queue);
+    launch<measure<kType>>(p, {.blocks = blocks, .threads = 32 * kMeasureWarps}, queue);
   });
 }
 
