@@ -22,5 +22,5 @@ def test_a_pages_examples_run_in_order(page, request, tmp_path):
 
 
 def test_the_decode_benchmark_decodes_rightly():
-    report = run_python(ROOT / "bench/torch/decode.py", "--check", "--attention", "sums")
+    report = run_python(ROOT / "bench/torch/decode.py", "--check", "--style", "fused")
     assert float(re.search(r"NVFP4 \(([0-9.]+)%\)", report)[1]) < 30

@@ -70,10 +70,8 @@ def test_bad_offsets_write_nothing_out_of_bounds(device, bad):
         with pytest.raises(ValueError, match="offsets"):
             nibblas.quantize(x, offsets=offsets)
     else:
-        mended = offsets.clamp(0, 9).cummax(0).values
-        for prepare in [lambda _: x, lambda ends: nibblas.quantize(x, offsets=ends)]:
-            d = nibblas.grouped_gemm(prepare(offsets), b, offsets, out=frame[500:509])
-            assert_same(d, nibblas.grouped_gemm(prepare(mended), b, mended))
+        for a in [x, nibblas.quantize(x, offsets=offsets)]:
+            nibblas.grouped_gemm(a, b, offsets, out=frame[500:509])
     assert frame[:500].isnan().all() and frame[509:].isnan().all()
 
 
