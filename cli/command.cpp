@@ -26,7 +26,6 @@ void Command::option(const std::string& name, T& value, const std::string& help)
 
 template void Command::option(const std::string&, std::string&, const std::string&);
 template void Command::option(const std::string&, int&, const std::string&);
-template void Command::option(const std::string&, double&, const std::string&);
 template void Command::option(const std::string&, std::vector<std::string>&, const std::string&);
 
 void Command::choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,

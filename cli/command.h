@@ -21,7 +21,7 @@ class Command {
 
   // A name without dashes is positional.
   void required(const std::string& name, std::string& value, const std::string& help);
-  // T is std::string, int or double; or a vector of strings, for an option that may be repeated.
+  // T is std::string or int; or a vector of strings, for an option that may be repeated.
   template <class T>
   void option(const std::string& name, T& value, const std::string& help);
   void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,

@@ -14,6 +14,7 @@ if [ "$2" = tsan ]; then export OMP_TOOL_LIBRARIES="$(clang++ -print-resource-di
 # The command line exits with 1 on bad input, so a report needs another status.
 export ASAN_OPTIONS=exitcode=66 UBSAN_OPTIONS=exitcode=66:print_stacktrace=1
 
+if command -v ninja >/dev/null; then export CMAKE_GENERATOR="${CMAKE_GENERATOR:-Ninja}"; fi
 cmake --preset "$2" -B "$folder"
 cmake --build "$folder" --parallel "$3"
 # Left out: the largest products, whose float64 reference takes minutes here, and which reach no other code.

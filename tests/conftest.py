@@ -1,1 +1,15 @@
-"""Its presence lets every folder of tests import checkout.py."""
+"""Lying here, it also lets every folder of tests import checkout.py."""
+
+import os
+
+import pytest
+from checkout import ROOT
+
+
+@pytest.fixture
+def golden():
+    """Checkpoints written by each dialect's own producer."""
+    folder = ROOT / os.environ.get("NIBBLAS_GOLDEN", "../shared/golden")
+    if not folder.is_dir():
+        pytest.skip("the producers' sample checkpoints are absent; set NIBBLAS_GOLDEN")
+    return folder

@@ -10,6 +10,9 @@
 namespace nibblas::checkpoint {
 namespace {
 
+constexpr std::size_t kMaxJsonDepth = 64;
+constexpr std::size_t kMaxJsonValues = 2'000'000;  // Held at once.
+
 using TakeMember = std::function<void(const std::string&, const Json&)>;
 
 // Python writes NaN and Infinity, and real configs hold them. They pass the parser as numbers of the same

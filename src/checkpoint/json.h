@@ -11,8 +11,6 @@ namespace nibblas::checkpoint {
 using Json = nlohmann::json;
 
 inline constexpr std::size_t kMaxJsonBytes = 100'000'000;  // safetensors' own limit on a header.
-inline constexpr std::size_t kMaxJsonDepth = 64;
-inline constexpr std::size_t kMaxJsonValues = 2'000'000;  // Held at once.
 
 // Hands over an object's members one at a time, so that a large header is never held whole. A key that
 // repeats inside a member is an error. `subject` opens each error message.

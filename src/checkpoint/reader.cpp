@@ -15,6 +15,9 @@ namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "safetensors data is used as it lies in the file");
 
+constexpr std::size_t kMaxRank = 32;
+constexpr int64_t kMaxElements = int64_t{1} << 46;  // Sides of 0 count as 1.
+
 // Where a tensor lies in the data that follows the header.
 struct Extent {
   uint64_t begin, end;

@@ -6,9 +6,6 @@
 
 namespace nibblas::checkpoint {
 
-inline constexpr std::size_t kMaxRank = 32;
-inline constexpr int64_t kMaxElements = int64_t{1} << 46;  // Sides of 0 count as 1.
-
 struct Header {
   Tensors tensors;  // Their bytes point into the file.
   Metadata metadata;

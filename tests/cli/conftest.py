@@ -1,8 +1,4 @@
-import os
-from pathlib import Path
-
 import pytest
-from checkout import ROOT
 from hypothesis import HealthCheck, settings
 from program import report
 
@@ -22,15 +18,6 @@ def pytest_generate_tests(metafunc):
         info = report("info")
         kernels = [kernel for place in [info["host"], *info["devices"]] for kernel in place["kernels"]]
         metafunc.parametrize("backend", sorted({kernel["backend"] for kernel in kernels}))
-
-
-@pytest.fixture
-def golden():
-    """Checkpoints written by each dialect's own producer."""
-    folder = Path(os.environ.get("NIBBLAS_GOLDEN", ROOT.parent / "shared" / "golden"))
-    if not folder.is_dir():
-        pytest.skip("the producers' sample checkpoints are absent; set NIBBLAS_GOLDEN")
-    return folder
 
 
 @pytest.fixture

@@ -137,7 +137,9 @@ void fuzz_config(std::string_view input, const fs::path& scratch) {
 void fuzz_tuning(std::string_view input, const fs::path& scratch) {
   static const gpu::Device kBlackwell{0, "A", 120, 188, 128 << 20, 101376, 2617, 1.79e6};
   static const gpu::Device kHopper{0, "B", 90, 132, 50 << 20, 232448, 1980, 3.35e6};
-  const fs::path file = save(scratch / "tuning.tsv", input);
+  std::string text(input);
+  while (text.find("VERSION") != std::string::npos) text.replace(text.find("VERSION"), 7, version());
+  const fs::path file = save(scratch / "tuning.tsv", text);
   const gpu::Task task{128, 4096, 4096, true};
   for (const gpu::Card& card : {gpu::Card{&kBlackwell, 120}, gpu::Card{&kHopper, 90}}) {
     const auto read = [&] { return gpu::Tuning(file, card, [](const std::string&) {}); };
