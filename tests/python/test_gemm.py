@@ -1,5 +1,5 @@
-import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -174,31 +174,39 @@ def test_threads_get_their_own_results(device):
             assert_product(d, x, b.values())
 
 
-@pytest.mark.parametrize("name", ["gemm", "grouped_gemm", "scaled_mm", "quantize", "dequantize"])
-def test_the_gil_is_released(name):
-    """With switching put off, another thread can run only if the call lets it."""
-    x, q = floats(512, 1024), Parts.random(512, 1024).tensor()
-    experts, offsets = nibblas.NVFP4Tensor.stack([q]), torch.tensor([512], dtype=torch.int32)
-    out, scale, transposed = poison(512, 512), torch.tensor(0.01), q.codes.T
-    call = {
-        "gemm": lambda: nibblas.gemm(x, q, out=out),
-        "grouped_gemm": lambda: nibblas.grouped_gemm(x, experts, offsets, out=out),
-        "scaled_mm": lambda: nibblas.scaled_mm(q.codes, transposed, q.scales, q.scales, out=out),
-        "quantize": lambda: nibblas.quantize(x, global_scale=scale),
+def ticks_during(call):
+    """How often another thread runs meanwhile. An allocation lets it in once, so a few prove nothing."""
+    ticks, done = [], threading.Event()
+
+    def tick():
+        while not done.wait(1e-4):
+            ticks.append(time.perf_counter())
+
+    threads, ticker = torch.get_num_threads(), threading.Thread(target=tick)
+    torch.set_num_threads(1)
+    ticker.start()
+    start = time.perf_counter()
+    call()
+    end = time.perf_counter()
+    done.set()
+    ticker.join()
+    torch.set_num_threads(threads)
+    return sum(start < when < end for when in ticks)
+
+
+def test_the_gil_is_released():
+    x, q = torch.ones(8192, 4096, dtype=torch.bfloat16), Parts.random(8192, 4096).tensor()
+    few, stack = nibblas.quantize(x[:128]), nibblas.NVFP4Tensor.stack([q])
+    calls = {
+        "gemm": lambda: nibblas.gemm(few, q),
+        "grouped_gemm": lambda: nibblas.grouped_gemm(x[:128], stack, torch.tensor([128], dtype=torch.int32)),
+        "scaled_mm": lambda: nibblas.scaled_mm(few.codes, q.codes.T, few.scales, q.scales),
+        "quantize": lambda: nibblas.quantize(x, global_scale=0.01),
         "dequantize": q.dequantize,
-    }[name]
-    calling, seen = threading.Event(), []
-    other = threading.Thread(target=lambda: calling.wait() and seen.append(True))
-    other.start()
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)
-    try:
-        calling.set()
-        ran_meanwhile = any(call() is not None and bool(seen) for _ in range(100))
-    finally:
-        sys.setswitchinterval(interval)
-    other.join()
-    assert ran_meanwhile
+    }
+    for name, call in calls.items():
+        assert any(ticks_during(call) > 10 for _ in range(5)), name
+    assert ticks_during(lambda: sum(range(10**7))) <= 10
 
 
 def torch_arguments(a, b):
