@@ -5,7 +5,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind 3 CONFIG REQUIRED)
 
 # Split mode leaves nanobind's runtime to the package nanobind-backend, so one binary serves every Python.
-nanobind_add_module(nibblas_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(nibblas_python NB_SUPPRESS_WARNINGS NOMINSIZE
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
   native/call.cpp native/checkpoints.cpp native/conversions.cpp native/module.cpp native/products.cpp
   native/tensor.cpp)
 target_link_libraries(nibblas_python PRIVATE nibblas_checkpoint)

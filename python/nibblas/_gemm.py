@@ -112,7 +112,7 @@ def multiply(
 ) -> Tensor:
     """Any product, with `b` in its parts."""
     if isinstance(a, NVFP4Tensor):
-        a, a_scales, a_factor = a.codes, a.scales, a._multiplier
+        a_scales, a_factor, a = a.scales, a._multiplier, a.codes
     else:
         a_scales = a_factor = None
     if is_traced(a):

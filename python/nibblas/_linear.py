@@ -14,6 +14,8 @@ from nibblas._tensor import NVFP4Tensor, checked_multiplier, quantize
 
 Mode = Literal["w4a16", "w4a4"]
 
+_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+
 
 def check_mode(mode: object) -> None:
     if mode not in ("w4a16", "w4a4"):
@@ -155,8 +157,9 @@ class Linear(Projection):
         return fused
 
     def forward(self, x: Tensor) -> Tensor:
-        if not isinstance(x, Tensor):
-            raise TypeError(f"x must be a torch.Tensor, not {type(x).__name__}")
+        if not isinstance(x, Tensor) or x.dtype not in _FLOATS:
+            found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(f"x must be a torch.Tensor of bfloat16, float16 or float32, not {found}")
         if x.dim() == 0 or x.shape[-1] != self.in_features:
             raise ValueError(f"x has shape {list(x.shape)}, but in_features is {self.in_features}")
         return self._project(x, self._buffers["pre_quant_scale"], None)

@@ -7,10 +7,11 @@ from pathlib import Path
 from checkout import BUILD, output_of
 
 INSTALLED = Path(sys.executable).with_name("nibblas")
+PROGRAM = INSTALLED if INSTALLED.exists() else BUILD / "nibblas"
 
 
 def run_nibblas(*arguments):
-    return output_of(INSTALLED if INSTALLED.exists() else BUILD / "nibblas", *arguments)
+    return output_of(PROGRAM, *arguments)
 
 
 def run_python(*arguments, cwd=None):

@@ -57,6 +57,7 @@ WRONG_TYPES = [
     ("weight", lambda: Linear(X)),
     ("bias", lambda: Linear(B, True)),
     ("x", lambda: Linear(B)(A)),
+    ("x", lambda: Linear(B)(X.double())),
     ("layers", lambda: Linear.fuse([torch.nn.Linear(32, 8)])),
     ("model", lambda: nibblas.quantize_model("gpt2")),
     ("path", lambda: nibblas.load(3)),

@@ -93,6 +93,13 @@ def test_out_may_be_strided_or_an_input(device):
     assert_product(nibblas.gemm(y, b.tensor(), out=y), x, b.values())
 
 
+@torch.inference_mode()
+def test_inference_mode(device):
+    x, b = floats(3, 64, device=device), Parts.random(40, 64, device)
+    assert_product(nibblas.gemm(x, b.tensor(), out=poison(3, 40, device=device)), x, b.values())
+    assert nibblas.gemm(x, b.tensor()).is_inference()
+
+
 def test_autograd_sees_a_write_to_out():
     out, weight = torch.ones(2, 16), torch.ones(16, requires_grad=True)
     loss = (out * weight).sum()

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import nibblas
 from nibblas.nn import Linear
 
-from .programs import run_nibblas, run_python
+from .programs import PROGRAM, run_nibblas, run_python
 from .reference import Parts, assert_same, floats
 
 SIZES = {
@@ -325,6 +325,37 @@ def test_loading_never_expands_a_weight(converted_mixture, tmp_path):
     # Packed weights take 28%; the rest is room for one layer and for mapped pages.
     assert 0.2 * expanded < growth < 0.6 * expanded
     shutil.rmtree(tmp_path)
+
+
+PEAK_OF_COMMAND = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def test_converting_a_folder_streams(tmp_path):
+    weight, folder = torch.randn(2048, 4096).bfloat16(), tmp_path / "floats"
+    AutoConfig.for_model("llama").save_pretrained(folder)
+    for shard in range(1, 9):
+        layers = {f"model.layers.{shard}.self_attn.{leaf}_proj.weight": weight.clone() for leaf in "qkvo"}
+        safetensors.torch.save_file(layers, folder / f"model-{shard:05}-of-00008.safetensors")
+    command = [PROGRAM, "quantize", folder, "-o", tmp_path / "nvfp4", "--dialect", "compressed-tensors"]
+    assert int(run_python("-c", PEAK_OF_COMMAND, *command)) < 3 * weight.nbytes + 200e6 < 32 * weight.nbytes
+    shutil.rmtree(tmp_path)
+
+
+def test_transformers_runs_our_folder_through_compressed_tensors(tmp_path):
+    folder = convert(tiny("llama").bfloat16(), tmp_path, "compressed-tensors")
+    theirs, ours = logits(AutoModelForCausalLM.from_pretrained(folder)), logits(nibblas.load_model(folder))
+    assert (theirs - ours).norm() < 0.03 * ours.norm()  # They round each weight to bfloat16.
+
+
+@pytest.mark.parametrize("mode", ["w4a16", "w4a4"])
+def test_experts_take_no_tokens(device, mode):
+    experts = nibblas.quantize_model(tiny("qwen3_moe").to(device), mode=mode).model.layers[0].mlp.experts
+    x = torch.ones(0, 64, device=device)
+    assert experts(x, x[:, :2].long(), x[:, :2]).shape == (0, 64)
 
 
 def test_skip_and_layers_that_do_not_fit():
