@@ -111,10 +111,9 @@ def multiply(
     out: Tensor | None,
 ) -> Tensor:
     """Any product, with `b` in its parts."""
+    a_scales = a_factor = None
     if isinstance(a, NVFP4Tensor):
         a_scales, a_factor, a = a.scales, a._multiplier, a.codes
-    else:
-        a_scales = a_factor = None
     if is_traced(a):
         operands = a, a_scales, as_tensor(a_factor, a), b, b_scales, as_tensor(b_factor, a), offsets
         epilogue = bias, as_tensor(alpha, a), row_scale, col_scale, out_dtype

@@ -92,8 +92,9 @@ def _model_class(config: Any) -> Any:
     import transformers
 
     for name in config.architectures or []:
-        if hasattr(transformers, name):
-            return getattr(transformers, name)
+        found = getattr(transformers, name, None)
+        if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
+            return found
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ValueError(f"config.json names no architecture that transformers has: {config.architectures}")
     return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]

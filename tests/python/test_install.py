@@ -11,7 +11,9 @@ import sys
 import zipfile
 
 import pytest
+import torch
 from checkout import ROOT, output_of
+from safetensors.torch import save_file
 
 OTHER_PYTHONS = os.environ.get("NIBBLAS_PYTHONS", "").split()
 slow = pytest.mark.skipif(not OTHER_PYTHONS, reason="a slow route; set NIBBLAS_PYTHONS")
@@ -52,7 +54,8 @@ def assert_works(programs, has_cuda):
     version = re.search(r"project\(nibblas VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
     assert output_of("python", "-c", USE, **place) == f"{version} [192.0, 192.0]\n1 OpenMP runtime\n"
     assert version in output_of("nibblas", "--version", **place)
-    output_of("nibblas", "selftest", "--backend", "cpu", **place)
+    save_file({"x": torch.randn(200, 256)}, x := home.with_name("x.safetensors"))
+    output_of("nibblas", "gemm", x, x, "-o", home.with_name("d.safetensors"), "--check", **place)
     assert ("built without CUDA" not in output_of("nibblas", "info", **place)) == has_cuda
     assert not list(home.iterdir())
 
