@@ -1,4 +1,10 @@
 // Chooses a SIMD path, and divides D among threads. K is never divided, so the bits do not depend on them.
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include <memory>
 #include <new>
 
@@ -21,6 +27,17 @@ struct NamedPath {
   const Path* path;
 };
 
+#ifdef __x86_64__
+// Linux gives a process the matrix unit only if it asks.
+bool can_use_amx() {
+  constexpr unsigned kBf16AndTiles = 1U << 22 | 1U << 24;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kBf16AndTiles) == kBf16AndTiles &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 std::vector<NamedPath> supported_paths() {
   std::vector<NamedPath> paths;
 #ifdef __x86_64__
@@ -28,6 +45,7 @@ std::vector<NamedPath> supported_paths() {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+    if (can_use_amx()) paths.push_back({"amx", &kAmxPath});
     paths.push_back({"avx512", &kAvx512Path});
   }
   if (avx2) paths.push_back({"avx2", &kAvx2Path});
@@ -97,6 +115,27 @@ void stream_strips(const Problem& p, const Kernels& kernels, int threads) {
   for (int64_t index = 0; index < count; ++index) kernels.stream(p, packed_a.get(), tiling.at(index));
 }
 
+// Whether a bf16 matrix holds a value so near zero that a product or a sum could be subnormal.
+bool has_tiny_value(const MatrixView& x, int threads) {
+  constexpr uint16_t kLeastSafe = (127 - 100) << 7;
+  uint16_t least = UINT16_MAX;
+#pragma omp parallel for reduction(min : least) num_threads(threads)
+  for (int64_t row = 0; row < x.rows; ++row) {
+    const uint16_t* values = static_cast<const uint16_t*>(x.data) + row * x.stride;
+#pragma omp simd reduction(min : least)
+    for (int64_t col = 0; col < x.cols; ++col)
+      least = std::min<uint16_t>(least, (values[col] & 0x7FFF) - 1);  // Zero wraps.
+  }
+  return least < kLeastSafe;
+}
+
+const Kernels& kernels_for(const Problem& p, const Path& path, int threads) {
+  if (p.a_is_fp4) return path.fp4_a;
+  const bool suits =
+      path.bf16_a != nullptr && p.a_float.dtype == DType::bf16 && !has_tiny_value(p.a_float, threads);
+  return suits ? *path.bf16_a : path.float_a;
+}
+
 }  // namespace
 
 const std::vector<std::string_view>& configs() {
@@ -109,9 +148,9 @@ const std::vector<std::string_view>& configs() {
 }
 
 void gemm(const Problem& p, const Path& path, int threads) {
-  const Kernels& kernels = p.a_is_fp4 ? path.fp4_a : path.float_a;
   const double work = static_cast<double>(p.m * p.n) * static_cast<double>(p.k + kBlock);
   threads = team_size(threads, static_cast<int64_t>(std::min<double>(work / kWorkPerThread, kMostThreads)));
+  const Kernels& kernels = kernels_for(p, path, threads);
   if (p.m <= kStreamedRows && kernels.packed_a_bytes(p.k) <= kScratchBudget) {
     stream_strips(p, kernels, threads);
   } else {

@@ -30,8 +30,10 @@ struct Kernels {
 
 struct Path {
   Kernels fp4_a, float_a;
+  const Kernels* bf16_a = nullptr;  // Faster, but it flushes subnormals to zero.
 };
 
+extern const Path kAmxPath;
 extern const Path kAvx512Path;
 extern const Path kAvx2Path;
 extern const Path kPortablePath;

@@ -124,7 +124,7 @@ class CpuPath : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     const auto& configs = cpu::configs();
-    if (GetParam().starts_with("avx") &&
+    if (GetParam().starts_with("a") &&
         std::find(configs.begin(), configs.end(), GetParam()) == configs.end()) {
       GTEST_SKIP() << "this processor lacks the instructions of the " << GetParam() << " path";
     }
@@ -209,6 +209,16 @@ TEST_P(CpuPath, KeepsTheBoundWhenEveryRoundingGoesOneWay) {
   }
 }
 
+TEST_P(CpuPath, KeepsSubnormalInputsAndSums) {
+  for (const float value : {0x1p-130F, 0x1p-120F, 0x1.02p-100F}) {
+    Case c(40, 20, 32, DType::bf16, Data::exact);
+    std::fill(c.b.scales.begin(), c.b.scales.end(), 0x01);
+    for (int64_t i = 0; i < c.m * c.k; ++i) c.set_a(i / c.k, i % c.k, i == 777 ? value : 0);
+    run(c);
+    EXPECT_TRUE(c.d_is_right(Data::exact));
+  }
+}
+
 TEST_P(CpuPath, KeepsNanToItsRowOrColumn) {
   for (const int64_t m : {3, 14}) {
     for (const AType a_type : kATypes) {
@@ -237,7 +247,7 @@ TEST_P(CpuPath, GivesTheSameBitsOnAnyThreads) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CpuPath, testing::Values("avx512", "avx2", "portable", "wide", "reference"),
+INSTANTIATE_TEST_SUITE_P(, CpuPath, testing::Values("amx", "avx512", "avx2", "portable", "wide", "reference"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

@@ -1,7 +1,7 @@
-// The vector layer for AVX-512 with VNNI: Cascade Lake, Zen 4 and later.
+// The vector layer for AVX-512 with VNNI: Cascade Lake, Zen 4 and later. The AMX path builds on it.
 #include <immintrin.h>
 
-#include "cpu/simd/kernels.h"
+#include "cpu/simd/amx_math.h"
 
 namespace nibblas::cpu {
 namespace {
@@ -41,5 +41,7 @@ struct Avx512 : Vectors<16> {
 }  // namespace
 
 constinit const Path kAvx512Path{kKernels<IntegerMath<Avx512>>, kKernels<FloatMath<Avx512>>};
+constinit const Path kAmxPath{kKernels<IntegerMath<Avx512>>, kKernels<FloatMath<Avx512>>,
+                              &kAmxKernels<Avx512>};
 
 }  // namespace nibblas::cpu

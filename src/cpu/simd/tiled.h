@@ -110,6 +110,14 @@ class Tiled {
   // Out of line, so that it has every register to itself.
   [[gnu::noinline, gnu::flatten]] static void multiply_patch(const AStrip& a, const BStrip& b, int begin,
                                                              int end, float* sums) {
+    if constexpr (requires { Math::multiply_patch; }) {
+      Math::multiply_patch(a, b, begin, end, sums, kSumStride);
+    } else {
+      multiply_in_registers(a, b, begin, end, sums);
+    }
+  }
+
+  static void multiply_in_registers(const AStrip& a, const BStrip& b, int begin, int end, float* sums) {
     Floats patch[kPatch.rows][kPatch.vectors] = {};
     for (int i = 0; i < kPatch.rows; ++i) {
       for (int j = 0; j < kPatchCols; j += 16) __builtin_prefetch(sums + i * kSumStride + j);
