@@ -95,7 +95,9 @@ TEST_P(Streams, AThousandRunsGiveEqualBits) {
   }
 }
 
+// The neighbour holds the work back, so that most of these streams are destroyed before it has run.
 TEST_P(Streams, EightThreadsSharingTheCardGiveAQuietRunsBits) {
+  const Neighbour neighbour;
   Rig rig({.m = 1100, .n = 1032, .k = 1056, .data = Data::wide}, device_);
   Outputs outputs(rig, 8 * 3, device_);
   for (const Variant& variant : variants(TypeOfA::fp4)) {

@@ -55,19 +55,35 @@ CUtensorMap tensor_map(const TensorMapShape& shape) {
   return map;
 }
 
+namespace {
+
+// Driver 580 hangs if a stream is destroyed while a dependent launch is pending in it. Graphs are immune, and
+// the default stream is never destroyed.
+bool can_launch_early(Queue queue) {
+  if (code_version(queue.device) < 90) return false;
+  auto* const stream = static_cast<cudaStream_t>(queue.stream);
+  if (stream == nullptr || stream == cudaStreamLegacy) return true;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "query the stream");
+  return status == cudaStreamCaptureStatusActive;
+}
+
+}  // namespace
+
 void launch(const void* kernel, const void* params, const LaunchShape& shape, Queue queue,
             std::atomic<uint64_t>& prepared) {
   require(shape.blocks <= INT_MAX, "the problem needs ", shape.blocks,
           " thread blocks; the limit is 2^31 - 1");
   const uint64_t device_bit = queue.device < 64 ? uint64_t{1} << queue.device : 0;
   if (shape.shared_bytes > 0 && (prepared.load() & device_bit) == 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               devices()[queue.device].shared_bytes),
           "give a kernel its shared memory");
     prepared.fetch_or(device_bit);
   }
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (shape.dependent && code_version(queue.device) >= 90) {
+  if (shape.dependent && can_launch_early(queue)) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
