@@ -19,16 +19,22 @@ double a_element_bytes(const Entry& entry, const Task& task) {
   return task.a_is_fp4 ? kFp4Bytes : 2;
 }
 
+// How many groups get a row at all.
+double expected_groups(const Task& task) {
+  const auto groups = static_cast<double>(task.groups);
+  return groups * (1 - std::pow(1 - 1 / groups, task.m));
+}
+
 // Routing is not known on the host, so a group's rows are taken to be normally spread about their mean, a
 // little more widely than chance alone would spread them. Returns how many tiles of `tile_rows` to expect.
-double expected_row_tiles(const Task& task, double tile_rows) {
+double expected_row_tiles(const Task& task, int tile_rows) {
   const auto rows = static_cast<double>(task.m), groups = static_cast<double>(task.groups);
   const double mean = rows / groups, spread = std::sqrt(mean + 0.01 * mean * mean);
-  double tiles = 1 - std::pow(1 - 1 / groups, rows);  // The chance that a group has a row at all.
   if (spread > 2 * tile_rows) return rows / tile_rows + groups / 2;
-  for (double full = tile_rows; full < mean + 4 * spread; full += tile_rows)
-    tiles += std::erfc((full + 0.5 - mean) / spread / std::numbers::sqrt2) / 2;
-  return groups * tiles;
+  double tiles = expected_groups(task);
+  for (int full = tile_rows; full < mean + 4 * spread; full += tile_rows)
+    tiles += groups * std::erfc((full + 0.5 - mean) / spread / std::numbers::sqrt2) / 2;
+  return tiles;
 }
 
 // A plan's tiles, shared out over the SMs.
@@ -50,42 +56,46 @@ double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) 
   return load.blocks_on_sm * (load.steps * step + 2000 + area / 16);
 }
 
-// From here on the constants are a least-squares fit to `nibblas tune` on an H200, except for estimates of
+// From here on the constants are fitted to timings of every plan on an H200, except for estimates of
 // the FP8 passes, the MMA rates of other cards, and the share of a split's cost that other back ends pay.
 double sm90_cycles(const sm90::Config& c, const Load& load) {
-  return load.blocks_on_sm * (load.steps * c.step_cycles + 4380);
+  return load.blocks_on_sm * (load.steps * c.step_cycles + 5190 + 0.0293 * c.tile_m * c.tile_n);
 }
 
 // A warp's steps follow each other at the latency of memory, unless the SM has too many to issue.
 double sm80_cycles(const sm80::Config& c, const Load& load, const Task& task, const Card& card) {
-  const double rows = std::min(1.0, static_cast<double>(task.m) / std::max(load.grid.tiles_m, 1) / c.tile_m);
-  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.32 : 1 + 0.238 * rows);
+  const double rows =
+      std::min(1.0, static_cast<double>(task.m) / std::max<int>(load.grid.tiles_m, 1) / c.tile_m);
+  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.18 : 1 + 0.128 * rows);
   const double cycles_per_mma = card.device->capability <= 80 || card.is_hopper() ? 8 : 24;
   const double step = std::max(issue, c.row_warps * c.tile_m / 2.0 * cycles_per_mma);
   const double turns = std::max(std::ceil(load.steps / c.k_warps) / c.depth, 1.0);
   const double waves = std::ceil(load.blocks_on_sm / c.blocks_per_sm);
-  return waves * 2980 + both(waves * turns * 3030, load.blocks_on_sm * load.steps * step);
+  // Blocks that start early fill whichever SMs come free first, so the busiest tends to be full.
+  const double busiest = load.blocks_on_sm + 0.842 * std::max(c.blocks_per_sm - load.blocks_on_sm, 0.0);
+  return waves * 3190 + both(waves * turns * 2040, busiest * load.steps * step);
 }
 
 // What comes before the stream of B starts, or after it ends.
 double serial_cycles(const Entry& entry, const Load& load, const Task& task, const Card& card) {
   const double splits = load.grid.splits;
-  double cycles = entry.backend == Backend::sm90 ? 0 : 1530;
+  double cycles = entry.backend == Backend::sm90 ? 0 : 2930;
   if (entry.in_fp8) return 10000 + 0.001 * static_cast<double>((task.m + task.n) * task.k);
+  const auto size_of_a = static_cast<double>(task.m * task.k);
   if (entry.prepares_a)
-    cycles += 1980 + static_cast<double>(task.m * task.k) * (task.a_is_fp4 ? 0.00162 : 0.00232);
+    cycles += 1070 + 0.00318 * std::min(size_of_a, 1e6) + size_of_a * (task.a_is_fp4 ? 0.00162 : 0.00232);
   if (splits == 1) return cycles;
   if (!card.splits_in_cluster(entry, load.grid)) {
     // The Hopper kernel leaves its quick epilogue to write the sums. The others pay only for the extra pass.
-    const double pass = 6820 + 0.00344 * splits * static_cast<double>(task.m * task.n);
-    return cycles + (entry.backend == Backend::sm90 ? 1 : 0.6) * pass;
+    const double pass = 4830 + 0.00251 * splits * static_cast<double>(task.m * task.n);
+    return cycles + (entry.backend == Backend::sm90 ? 1 : 0.85) * pass;
   }
   if (entry.backend == Backend::sm90) {
     return cycles +
-           load.blocks_on_sm * (1220 + 79 * splits + 0.333 * entry.tile_m * entry.tile_n * (1 - 1 / splits));
+           load.blocks_on_sm * (636 + 290 * splits + 0.312 * entry.tile_m * entry.tile_n * (1 - 1 / splits));
   }
   return cycles +
-         std::ceil(load.blocks_on_sm / sm80::kCompiled.at(entry.kernel).blocks_per_sm) * (419 + 656 * splits);
+         std::ceil(load.blocks_on_sm / sm80::kCompiled.at(entry.kernel).blocks_per_sm) * (841 + 230 * splits);
 }
 
 }  // namespace
@@ -109,16 +119,20 @@ double estimated_us(const Plan& plan, const Task& task, const Card& card) {
   double matrices_of_b = 1;
   if (task.groups > 0 && task.m > 0) {
     grid.tiles_m = static_cast<int>(std::ceil(expected_row_tiles(task, entry.tile_m)));
-    matrices_of_b = expected_row_tiles(task, INFINITY);
+    matrices_of_b = expected_groups(task);
   }
+  // A cluster cannot span two GPCs, so wide ones leave some SMs out.
+  const bool wide_clusters =
+      entry.backend == Backend::sm80 && grid.splits > 2 && card.splits_in_cluster(entry, grid);
+  const int workers = card.workers_of(entry) * (wide_clusters ? 17 : 20) / 20;
   const Load load{grid, static_cast<double>(ceil_div(grid.steps, grid.splits)),
-                  static_cast<double>(ceil_div(grid.size(), card.workers_of(entry)))};
+                  static_cast<double>(ceil_div(grid.size(), std::max(workers, 1)))};
   const double cycles =
       entry.backend == Backend::sm120  ? sm120_cycles(sm120::kCompiled.at(entry.kernel), load, card)
       : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load)
                                        : sm80_cycles(sm80::kCompiled.at(entry.kernel), load, task, card);
   const double memory_us =
-      matrices_of_b * static_cast<double>(task.n * task.k) * kFp4Bytes / (0.865 * card.device->bytes_per_us);
+      matrices_of_b * static_cast<double>(task.n * task.k) * kFp4Bytes / (0.916 * card.device->bytes_per_us);
   return both(cycles / card.device->clock_mhz, memory_us) +
          serial_cycles(entry, load, task, card) / card.device->clock_mhz;
 }

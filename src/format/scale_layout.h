@@ -14,14 +14,19 @@ inline constexpr int kAtomCols = 64;
 inline constexpr int kAtomBytes = 512;
 
 // Where, within an atom, the four scales of a panel's row start.
-NIBBLAS_HD constexpr int offset_in_atom(int row) { return row % 32 * 16 + row / 32 * 4; }
+NIBBLAS_HD constexpr int offset_in_atom(uint32_t row) {
+  return static_cast<int>(row % 32 * 16 + row / 32 * 4);
+}
 
 NIBBLAS_HD constexpr int64_t panel_bytes(int64_t cols) { return ceil_div(cols, kAtomCols) * kAtomBytes; }
 
 // Where the scale of a row's `block` lies, in a matrix `cols` elements wide.
 NIBBLAS_HD constexpr int64_t swizzled_offset(int64_t row, int64_t block, int64_t cols) {
-  return row / kPanelRows * panel_bytes(cols) + block / 4 * kAtomBytes +
-         offset_in_atom(static_cast<int>(row % kPanelRows)) + block % 4;
+  // Each is below 2^32, and a GPU has no 64-bit arithmetic.
+  const auto r = static_cast<uint32_t>(row), b = static_cast<uint32_t>(block),
+             atoms = ceil_div(static_cast<uint32_t>(cols), kAtomCols);
+  return static_cast<int64_t>((uint64_t{r / kPanelRows} * atoms + b / 4) * kAtomBytes +
+                              (offset_in_atom(r % kPanelRows) + b % 4));
 }
 
 // In a grouped matrix each group's scales start a panel of their own. This rule leaves room for every group

@@ -1,5 +1,6 @@
 #include "cuda/common/tiles.h"
 
+#include <climits>
 #include <cstdio>
 #include <random>
 #include <set>
@@ -8,6 +9,19 @@
 
 namespace nibblas::gpu {
 namespace {
+
+TEST(Divisor, EqualsDivisionUpToTwoToThe31) {
+  std::mt19937 random(3);
+  for (int round = 0; round < 20000; ++round) {
+    const auto divisor = static_cast<uint32_t>(round < 64 ? std::max((1U << round / 2 % 31) - round % 2, 1U)
+                                                          : 1 + (random() >> (2 + round % 30)));
+    const uint32_t multiple = INT_MAX / divisor * divisor;
+    for (const uint32_t number : {0U, divisor - 1, divisor, multiple - 1, multiple, uint32_t{INT_MAX},
+                                  static_cast<uint32_t>(random() >> 1)})
+      ASSERT_EQ(Divisor(static_cast<int>(divisor)).divide(number), number / divisor)
+          << number << " / " << divisor;
+  }
+}
 
 TEST(Tiles, VisitEveryStepOfEveryTileOnce) {
   std::mt19937 random(1);

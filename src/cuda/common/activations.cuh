@@ -15,13 +15,20 @@ inline Input input_of(const Problem& p) {
   return p.a_is_fp4 ? Input::fp4 : p.a_float.dtype == DType::f16 ? Input::f16 : Input::bf16;
 }
 
+// What a kernel multiplies its sums by. Each NVFP4 operand is expanded too small.
+NIBBLAS_HD constexpr float restoring_factor(bool a_is_fp4) {
+  return kExpandShrink * (a_is_fp4 ? kExpandShrink : 1);
+}
+
 // Loading is apart from converting, so that other work can cover the load's latency. The default is zeros.
 template <Input kInput>
 struct Group {
-  uint4 bits{};  // Of NVFP4, x is the codes and y their scale.
+  uint4 bits{};  // Of NVFP4, x is the codes, and y has their scale in one of its two low bytes.
 
-  NIBBLAS_DEVICE uint4 pairs() const {
-    return kInput == Input::fp4 ? expand_exactly<mma_type(kInput)>(bits.x, bits.y) : in_pair_order(bits);
+  NIBBLAS_DEVICE uint4 pairs(int half = 0) const {
+    if constexpr (kInput != Input::fp4) return in_pair_order(bits);
+    const auto scale = both_halves(scale_pair_or_nan(bits.y, scale_selector(0)), half);
+    return expand<DType::bf16>(bits.x, scale, scale);
   }
 };
 
@@ -57,11 +64,22 @@ class GroupReader {
       const uint4 codes = *reinterpret_cast<const uint4*>(values_);
       const uint32_t scales = *reinterpret_cast<const uint16_t*>(scale_);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) groups[i] = {{word(codes, i), scales >> i / 2 * 8, 0, 0}};
+      for (int i = 0; i < 4; ++i) groups[i].bits = make_uint4(word(codes, i), scales, 0, 0);
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) groups[i] = load(8 * i);
     }
+  }
+
+  NIBBLAS_DEVICE void prefetch() const {
+    ptx::prefetch_line_to_l2(values_);
+    if constexpr (kInput == Input::fp4) ptx::prefetch_line_to_l2(scale_);
+  }
+
+  // See ptx::kept(). The whole warp calls this.
+  NIBBLAS_DEVICE void keep() {
+    values_ = ptx::kept(values_);
+    if constexpr (kInput == Input::fp4) scale_ = ptx::kept(scale_);
   }
 
   NIBBLAS_DEVICE void skip(int distance) {

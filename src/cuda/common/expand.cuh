@@ -70,6 +70,12 @@ NIBBLAS_DEVICE uint4 expand(uint32_t w, Pair<kType> even_scale, Pair<kType> odd_
   }
 }
 
+// As scale_pair(), but a NaN stays one.
+NIBBLAS_DEVICE Pair<DType::bf16> scale_pair_or_nan(uint32_t scales, uint32_t selector) {
+  const uint32_t is_nan = ((ptx::permute_bytes(scales, 0, selector) & 0x007F007F) + 0x00010001) & 0x00800080;
+  return as_pair<DType::bf16>(as_word(scale_pair<DType::bf16>(scales, selector)) | is_nan * 0xFF);
+}
+
 // The true values, in pair order, under the scale in the low byte. A NaN scale gives NaN.
 template <DType kType>
 NIBBLAS_DEVICE uint4 expand_exactly(uint32_t w, uint32_t scale_byte) {

@@ -93,14 +93,21 @@ struct alignas(16) TileSums {
 
   // Called by the first kThreads of each block once they have stored their sums. In a cluster of several,
   // every other thread must call its sync() and leave(). `column_of` maps the tile's columns to D's, in
-  // fours.
+  // fours. `restore` is a factor that the sums lack.
   template <int kThreads, class ColumnOf>
-  NIBBLAS_DEVICE void write(const Problem& p, float common, Cluster cluster, RowTile tile,
-                            int64_t d_row_offset, ColumnOf column_of) const {
+  NIBBLAS_DEVICE void write(const Problem& p, float restore, Cluster cluster, RowTile tile,
+                            int64_t d_row_offset, ColumnOf column_of) {
     // Loads from other blocks are slow, so a thread has several rows in flight.
     constexpr int kRowsAtOnce = kThreads / (kCols / 4), kBatch = kRows > 2 * kRowsAtOnce ? 4 : 1;
     const int col = threadIdx.x % (kCols / 4) * 4, rows = min(kRows, tile.end - tile.first);
     const int stride = kRowsAtOnce * cluster.size;
+    if (kSlices > 1 && cluster.size > 1) fold_slices<kThreads>(rows);
+    if (kSlices > 1 &&
+        ptx::warp() * 32 / (kCols / 4) * cluster.size + cluster.rank >= rows) {  // Most warps, at a small M.
+      cluster.sync(kThreads);
+      return cluster.leave();
+    }
+    const float common = common_factor(p, tile.group) * restore;
     const FourColumns columns(p, column_of(col), tile.group);
     const bool quick = kBatch > 1 && columns.are_whole() && p.epilogue.row_scale.data == nullptr;
     d_row_offset += tile.first;
@@ -129,32 +136,46 @@ struct alignas(16) TileSums {
   }
 
  private:
+  // Blocks read each other far more slowly than themselves, so each adds up its own first.
+  template <int kThreads>
+  NIBBLAS_DEVICE void fold_slices(int rows) {
+    ptx::barrier_sync(0, kThreads);
+#pragma unroll 1
+    for (int row = threadIdx.x / (kCols / 4); row < rows; row += kThreads / (kCols / 4)) {
+      float* mine = &sums[0][row][threadIdx.x % (kCols / 4) * 4];
+      float4 total[1] = {};
+      add_up(total, Cluster{1, 0}, mine, 0, 1);
+      *reinterpret_cast<float4*>(mine) = total[0];
+    }
+  }
+
   template <int kBatch>
   static NIBBLAS_DEVICE void add_up(float4 (&totals)[kBatch], Cluster cluster, const float* mine, int stride,
                                     int rows) {
-    constexpr int kInBlock = kSlices * kBatch, kBlocksAtOnce = kInBlock < 8 ? 8 / kInBlock : 1;
     const auto row_of = [&](int i) { return i % kBatch * stride; };
     const auto term = [&](int i) {
-      return reinterpret_cast<const float4*>(mine + (i % kInBlock / kBatch * kRows + row_of(i)) * kPitch);
+      return reinterpret_cast<const float4*>(mine + (i / kBatch * kRows + row_of(i)) * kPitch);
     };
     if (cluster.size == 1) {
 #pragma unroll
-      for (int i = 0; i < kInBlock; ++i) {
+      for (int i = 0; i < kSlices * kBatch; ++i) {
         if (row_of(i) < rows) add_to(totals[i % kBatch], *term(i));
       }
       return;
     }
+    constexpr int kBlocksAtOnce = kBatch == 1 ? 4 : 2;
 #pragma unroll 1
     for (int first = 0; first < cluster.size; first += kBlocksAtOnce) {
-      float4 terms[kBlocksAtOnce * kInBlock] = {};
+      float4 terms[kBlocksAtOnce * kBatch] = {};
 #pragma unroll
-      for (int i = 0; i < kBlocksAtOnce * kInBlock; ++i) {
-        const int block = first + i / kInBlock;
-        if (block < cluster.size && row_of(i) < rows)
-          terms[i] = cluster.load_from(block, ptx::shared_address(term(i)));
+      for (int i = 0; i < kBlocksAtOnce * kBatch; ++i) {
+        const int block = first + i / kBatch;
+        if (block >= cluster.size || row_of(i) >= rows) continue;
+        const float4* from = term(i % kBatch);
+        terms[i] = block == cluster.rank ? *from : cluster.load_from(block, ptx::shared_address(from));
       }
 #pragma unroll
-      for (int i = 0; i < kBlocksAtOnce * kInBlock; ++i) add_to(totals[i % kBatch], terms[i]);
+      for (int i = 0; i < kBlocksAtOnce * kBatch; ++i) add_to(totals[i % kBatch], terms[i]);
     }
   }
 };

@@ -127,7 +127,12 @@ void list_row_tiles(const Groups& groups, const TileGrid& grid, RowTileList* to,
 
 void sum_slices(const Problem& problem, const float* sums, int slices, Queue queue) {
   const SumParams p{problem, sums, slices, static_cast<uint32_t>(ceil_div(problem.n, 4 * kThreads))};
-  launch<sum_and_finish>(p, {.blocks = problem.m * p.blocks_in_row, .threads = kThreads}, queue);
+  // Blocks that start early crowd on to the few SMs that the GEMM left idle. Asking for shared memory, which
+  // goes unused, holds each SM to its share of them.
+  const Device& device = devices()[queue.device];
+  const int64_t blocks = problem.m * p.blocks_in_row, share = ceil_div(blocks, device.sms);
+  const int padding = share < 8 ? device.shared_bytes / static_cast<int>(share + 1) : 0;
+  launch<sum_and_finish>(p, {.blocks = blocks, .threads = kThreads, .shared_bytes = padding}, queue);
 }
 
 // Every portable kernel is built for the same architectures, so any one of them can answer.

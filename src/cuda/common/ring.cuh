@@ -1,6 +1,6 @@
 // A ring of stages in shared memory, which a writer fills by TMA and readers drain.
 //
-// Each stage has two mbarriers. `full` completes when the writer has committed and the bytes have landed;
+// Each stage has two mbarriers. `full` completes when every writer has committed and the bytes have landed;
 // `empty` when every reader has released. A cursor carries the index and the phase that go with them.
 #pragma once
 
@@ -31,11 +31,12 @@ struct Ring {
   uint64_t empty[kStages];
 
   // One warp calls this, and then the block (or the cluster) synchronises.
-  NIBBLAS_DEVICE void init(uint32_t releases) {
-    static_assert(kStages <= 32);
-    if (ptx::lane() < kStages) {
-      ::cuda::ptx::mbarrier_init(&full[ptx::lane()], 1);
-      ::cuda::ptx::mbarrier_init(&empty[ptx::lane()], releases);
+  NIBBLAS_DEVICE void init(uint32_t releases, uint32_t commits = 1) {
+    if (!ptx::elect()) return;
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      ::cuda::ptx::mbarrier_init(&full[i], commits);
+      ::cuda::ptx::mbarrier_init(&empty[i], releases);
     }
     ::cuda::ptx::fence_mbarrier_init(::cuda::ptx::sem_release, ::cuda::ptx::scope_cluster);
   }
@@ -43,6 +44,8 @@ struct Ring {
   class Cursor {
    public:
     NIBBLAS_DEVICE explicit Cursor(Ring& ring, uint32_t first = 0) : ring_(&ring), index_(first) {}
+
+    [[nodiscard]] NIBBLAS_DEVICE uint32_t index() const { return index_; }
 
     // Readers that take turns skip each other's stages. A stage must always fall to the same one of them.
     template <int kStride = 1>

@@ -1,6 +1,7 @@
 // The order in which a kernel's blocks visit the tiles of D. Tests run it on the host.
 #pragma once
 
+#include "cuda/common/divisor.h"
 #include "format/scale_layout.h"
 
 namespace nibblas::gpu {
@@ -41,10 +42,11 @@ struct Tile : Work {
 // Tiles are visited in strips that are `swizzle` tiles wide, row by row within a strip. The blocks that run
 // together then cover a patch instead of a column, and share both operands through L2.
 struct TileGrid {
-  int tiles_m = 0, tiles_n = 0;
+  Divisor tiles_m = 0;
+  int tiles_n = 0;
   int steps = 0;
-  int swizzle = 1;
-  int splits = 1;  // Slices of K: at most `steps`, so that none is empty.
+  Divisor swizzle = 1;
+  Divisor splits = 1;  // Slices of K: at most `steps`, so that none is empty.
   int rows = 0, tile_rows = 0;
   // For a grouped GEMM. `tiles_m` is then the most that any routing needs, and the grid is one strip, so that
   // the spare tiles come last.
@@ -59,16 +61,16 @@ struct TileGrid {
   [[nodiscard]] NIBBLAS_HD constexpr int size() const { return tiles_m * tiles_n * splits; }
 
   [[nodiscard]] NIBBLAS_HD constexpr Work at(uint32_t index) const {
-    const uint32_t slice = index % splits;
-    const uint32_t tile = index / splits;
-    const uint32_t first_col = tile / (swizzle * tiles_m) * swizzle;
-    const uint32_t cols_left = tiles_n - first_col;
-    const uint32_t width = cols_left < static_cast<uint32_t>(swizzle) ? cols_left : swizzle;
+    const uint32_t tile = splits.divide(index), slice = index - tile * splits;
+    const uint32_t first_col = swizzle.divide(tiles_m.divide(tile)) * swizzle;
     const uint32_t in_strip = tile - first_col * tiles_m;
-    const uint32_t first_step = steps * slice / splits;
-    return {static_cast<int>(in_strip / width), static_cast<int>(first_col + in_strip % width),
+    uint32_t width = swizzle, row = swizzle.divide(in_strip);
+    if (const uint32_t cols_left = tiles_n - first_col; cols_left < width)
+      width = cols_left, row = in_strip / width;
+    const uint32_t first_step = splits.divide(steps * slice);
+    return {static_cast<int>(row), static_cast<int>(first_col + in_strip - row * width),
             static_cast<int>(slice), static_cast<int>(first_step),
-            static_cast<int>(steps * (slice + 1) / splits - first_step)};
+            static_cast<int>(splits.divide(steps * (slice + 1)) - first_step)};
   }
 };
 

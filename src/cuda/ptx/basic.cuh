@@ -30,11 +30,30 @@ NIBBLAS_DEVICE T& dynamic_shared() {
 // Hides how a value was made, so that the compiler keeps it in a register instead of remaking it in a loop.
 NIBBLAS_DEVICE uint32_t kept(uint32_t value) { return __shfl_sync(~0U, value, lane()); }
 
+// It also keeps the work of making an address ahead of a later wait.
+NIBBLAS_DEVICE const uint8_t* kept(const uint8_t* pointer) {
+  const auto* same =
+      reinterpret_cast<const uint8_t*>(__shfl_sync(~0U, reinterpret_cast<size_t>(pointer), lane()));
+  __builtin_assume(__isGlobal(same));
+  return same;
+}
+
+// The same for a place in shared memory, whose address is otherwise remade from a slow special register.
+template <class T>
+NIBBLAS_DEVICE T& kept_in_shared(T& object) {
+  return *static_cast<T*>(
+      __cvta_shared_to_generic(static_cast<uint32_t>(uniform(static_cast<int>(shared_address(&object))))));
+}
+
 // True in one lane, the same one every time.
 NIBBLAS_DEVICE bool elect() {
+#if __CUDA_ARCH__ < 900
+  return lane() == 0;
+#else
   uint32_t elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
   return elected != 0;
+#endif
 }
 
 // (a & mask) | (b & ~mask) in one instruction, which the compiler does not find when the mask is a literal.
@@ -109,6 +128,11 @@ NIBBLAS_DEVICE void mma_m16n8k16(float (&c)[4], uint4 a, uint32_t b0, uint32_t b
 #undef NIBBLAS_MMA
 }
 
+[[noreturn]] NIBBLAS_DEVICE void exit() {
+  asm volatile("exit;");
+  __builtin_unreachable();
+}
+
 // Named barriers. Barrier 0 is __syncthreads().
 NIBBLAS_DEVICE void barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
@@ -158,6 +182,9 @@ NIBBLAS_DEVICE void wait_for_prior_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+NIBBLAS_DEVICE void prefetch_line_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 NIBBLAS_DEVICE void prefetch_to_l2([[maybe_unused]] const void* global, [[maybe_unused]] uint32_t bytes) {
 #if __CUDA_ARCH__ >= 900

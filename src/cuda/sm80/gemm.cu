@@ -60,14 +60,13 @@ NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, Pair
 }
 
 template <Config C, Input kInput>
-NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, const Tile& tile, WeightStream b,
-                                       int team) {
+NIBBLAS_DEVICE Accumulator<C> multiply(Shared<C>& shared, ActivationStream<C, kInput> a, WeightStream b,
+                                       int team, int count) {
   using Activations = ActivationStream<C, kInput>;
   struct Step {
     WeightStep b;
     typename Activations::Step a;
   };
-  Activations a(p, tile.rows, tile.first_step + team);
   const auto load = [&](Step& step) {
     b.load_and_skip<C.k_warps>(step.b);
     a.template load_and_skip<C.k_warps>(step.a);
@@ -75,7 +74,7 @@ NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, cons
 
   Step steps[C.depth];
   Accumulator<C> acc{};
-  const int count = ceil_div(tile.steps - team, C.k_warps), g = ptx::lane() / 4, c = ptx::lane() % 4;
+  const int g = ptx::lane() / 4, c = ptx::lane() % 4;
 #pragma unroll
   for (int i = 0; i < C.depth; ++i) {
     if (i < count) load(steps[i]);
@@ -86,7 +85,8 @@ NIBBLAS_DEVICE Accumulator<C> multiply(const Problem& p, Shared<C>& shared, cons
     for (int i = 0; i < C.depth && done + i < count; ++i) {
       Step& step = steps[i];
       if constexpr (Activations::kAlone) {
-        multiply_step<C, mma_type(kInput)>(acc, step.b, [&](int, int w) { return step.a.groups[w].pairs(); });
+        multiply_step<C, mma_type(kInput)>(acc, step.b,
+                                           [&](int, int w) { return step.a.groups[w].pairs(w / 2); });
       } else {
         auto& copy = shared.a[team][(done + i) % 2];
         Activations::share(step.a, copy);
@@ -110,22 +110,23 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   constexpr Config C = kConfig<kIndex>;
   auto& shared = ptx::dynamic_shared<Shared<C>>();
   const Work work = p.grid.at(blockIdx.x);
-  const int warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
-  const int first_slot = work.tile_n * C.row_warps;
+  const uint32_t warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
+  const uint32_t first_slot = work.tile_n * C.row_warps;
   ptx::release_next_grid();
   const bool grouped = p.grid.list != nullptr;
-  if (!grouped)
-    prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
-                                                    min(work.steps, C.k_warps * C.depth));
-  WeightStream b(p.problem.b, first_slot + row_warp, work.first_step + team);
-  ptx::wait_for_prior_grid();
+  if (grouped) ptx::wait_for_prior_grid();
   const Tile tile = p.grid.with_rows(work);
   if (grouped && work.tile_m >= ptx::uniform(p.grid.list->count)) return;
-  if (grouped) b.skip_to_group(p.problem.b, tile.rows.group);
+  const WeightStream b(p.problem.b, tile.rows.group, first_slot + row_warp, work.first_step + team);
+  const ActivationStream<C, kInput> a(p.problem, tile.rows, work.first_step + team);
+  if (!grouped) {
+    prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
+                                                    min(work.steps, C.k_warps * C.depth));
+    ptx::wait_for_prior_grid();
+  }
 
-  const Accumulator<C> acc = multiply<C, kInput>(p.problem, shared, tile, b, team);
+  const Accumulator<C> acc = multiply(shared, a, b, team, (work.steps - team + C.k_warps - 1) / C.k_warps);
 
-  const float common = common_factor(p.problem, tile.rows.group) * kExpandShrink;
   if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
   float* first = &shared.tile.sums[team][ptx::lane() % 4 * 2][32 * row_warp + ptx::lane() / 4];
 #pragma unroll
@@ -135,7 +136,8 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   }
   const Cluster cluster = p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
   shared.tile.template write<C.threads()>(
-      p.problem, common, cluster, tile.rows, p.in_cluster ? 0 : work.slice * p.problem.m,
+      p.problem, restoring_factor(kInput == Input::fp4), cluster, tile.rows,
+      p.in_cluster ? 0 : work.slice * p.problem.m,
       [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
 }
 
@@ -150,7 +152,7 @@ void launch(int kernel, const Job& job) {
             {.blocks = job.grid.size(),
              .threads = C.threads(),
              .shared_bytes = sizeof(Shared<C>),
-             .cluster = job.in_cluster ? job.grid.splits : 1,
+             .cluster = job.in_cluster ? int{job.grid.splits} : 1,
              .dependent = job.dependent},
             job.queue);
       });

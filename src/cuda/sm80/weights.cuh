@@ -10,7 +10,7 @@
 namespace nibblas::gpu::sm80 {
 
 // A warp's 32 rows are a slot: four slots make a panel. This is row `at` = 8 * quarter + g of a slot.
-NIBBLAS_DEVICE int row_in_slot(int slot, int at) {
+NIBBLAS_DEVICE uint32_t row_in_slot(uint32_t slot, uint32_t at) {
   return slot / 4 * kPanelRows + slot % 4 * 8 + at / 8 * 32 + at % 8;
 }
 
@@ -21,24 +21,19 @@ struct WeightStep {
 
 class WeightStream {
  public:
-  NIBBLAS_DEVICE WeightStream(const Fp4View& b, int slot, int first_step) {
-    const int g = ptx::lane() / 4, c = ptx::lane() % 4;
-    const int k = first_step * kStepK + 32 * c;
+  NIBBLAS_DEVICE WeightStream(const Fp4View& b, uint32_t group, uint32_t slot, uint32_t first_step) {
+    const uint32_t g = ptx::lane() / 4, k = first_step * kStepK + ptx::lane() % 4 * 32;
     // Rows past the last repeat it. Their part of D is never stored.
-    const int last_row = static_cast<int>(b.rows) - 1;
+    const uint32_t last_row = b.rows - 1, last_panel = last_row / kPanelRows;
 #pragma unroll
-    for (int r = 0; r < 4; ++r)
-      codes_[r] = b.codes + min(row_in_slot(slot, 8 * r + g), last_row) * b.stride + k / 2;
-    scales_ = b.scales + swizzled_offset(min(slot / 4, last_row / kPanelRows) * kPanelRows + slot % 4 * 8 + g,
-                                         k / kAtomCols * 4, b.cols);
+    for (int r = 0; r < 4; ++r) {
+      const uint32_t row = group * (last_row + 1) + min(row_in_slot(slot, g) + 32 * r, last_row);
+      codes_[r] = ptx::kept(b.codes + k / 2 + row * b.stride);
+    }
+    const uint32_t panel = group * (last_panel + 1) + min(slot / 4, last_panel);
+    scales_ = ptx::kept(b.scales +
+                        swizzled_offset(panel * kPanelRows + slot % 4 * 8 + g, k / kAtomCols * 4, b.cols));
     k_left_ = static_cast<int>(b.cols) - k;
-  }
-
-  NIBBLAS_DEVICE void skip_to_group(const Fp4View& b, int group) {
-    const int64_t rows_before = group * b.rows;
-#pragma unroll
-    for (const uint8_t*& codes : codes_) codes += rows_before * b.stride;
-    scales_ += group * ceil_div(b.rows, kPanelRows) * panel_bytes(b.cols);
   }
 
   // Past K, `step` keeps what it held: any bits expand to finite values, and A is zero there.
@@ -63,18 +58,20 @@ class WeightStream {
 
 // Starts the first steps of a block's slots on their way from DRAM while the prior kernel finishes.
 template <int kSlots, int kWarps>
-NIBBLAS_DEVICE void prefetch_weights(const Fp4View& b, int first_slot, int first_step, int steps) {
-  const int k = first_step * kStepK, count = min(steps * kStepK, static_cast<int>(b.cols) - k);
-  if (count <= 0) return;
-  // A warp issues its lanes' prefetches one by one, so the rows are dealt to warps first.
-  const int at = ptx::lane() * kWarps + threadIdx.x / 32, slot = first_slot + at / 32;
-  const int row = row_in_slot(slot, at % 32);
-  if (at >= 32 * kSlots || row >= b.rows) return;
-  if (row % kPanelRows == 0) {
-    ptx::prefetch_to_l2(b.scales + swizzled_offset(row, k / kBlock, b.cols),
+NIBBLAS_DEVICE void prefetch_weights(const Fp4View& b, uint32_t first_slot, uint32_t first_step,
+                                     uint32_t steps) {
+  constexpr uint32_t kRowsOfWarp = 32 * kSlots / kWarps;
+  const uint32_t k = first_step * kStepK, count = min(steps * kStepK, static_cast<uint32_t>(b.cols) - k);
+  const uint32_t at = ptx::warp() * kRowsOfWarp, first_row = row_in_slot(first_slot + at / 32, at % 32),
+                 rows = b.rows;
+  if (first_row + row_in_slot(0, kRowsOfWarp - 1) >= rows || !ptx::elect()) return;
+  if (first_row % kPanelRows == 0)
+    ptx::prefetch_to_l2(b.scales + swizzled_offset(first_row, k / kBlock, b.cols),
                         ceil_div(count, kAtomCols) * kAtomBytes);
-  }
-  ptx::prefetch_to_l2(b.codes + row * b.stride + k / 2, round_up(count / 2, 16));
+  const uint8_t* codes = b.codes + k / 2 + first_row * b.stride;
+#pragma unroll
+  for (uint32_t i = 0; i < kRowsOfWarp; ++i)
+    ptx::prefetch_to_l2(codes + row_in_slot(0, i) * b.stride, round_up(count / 2, 16));
 }
 
 }  // namespace nibblas::gpu::sm80

@@ -15,6 +15,7 @@ enum class Feed {
 };
 
 inline constexpr int kSharedLimit = 232448;
+inline constexpr int kPrepareRegisters = 16384, kPrepareShared = 10240;  // Of one block of prepare().
 
 struct Config {
   int tile_m;         // The wgmma's wide side.
@@ -33,50 +34,65 @@ struct Config {
   [[nodiscard]] NIBBLAS_HD constexpr int blocks() const { return paired ? 2 : 1; }
   [[nodiscard]] NIBBLAS_HD constexpr int threads() const { return 128 * (consumers + 1); }
   [[nodiscard]] NIBBLAS_HD constexpr int producer_registers() const {
-    return consumers == 2 && feed != Feed::fp8 ? 40 : 24;
+    return feed == Feed::fp8 ? 24 : consumers == 2 ? 40 : 32;
+  }
+  // A short kernel leaves room on its SM for a block of the next call's prepare(). Those would otherwise
+  // crowd on to the few idle SMs, and finish late.
+  [[nodiscard]] NIBBLAS_HD constexpr bool leaves_room() const {
+    return feed == Feed::prepared && tile_m <= 128 && tile_n == 128;
+  }
+  [[nodiscard]] NIBBLAS_HD constexpr int launch_registers() const {
+    return (65536 - (leaves_room() ? kPrepareRegisters : 0)) / threads() / 8 * 8;
   }
   [[nodiscard]] NIBBLAS_HD constexpr int consumer_registers() const {
-    const int at_launch = 65536 / threads() / 8 * 8;
-    return (at_launch * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
+    return (launch_registers() * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
   }
   // D leaves in boxes of this many rows, and each consumer has two.
   [[nodiscard]] NIBBLAS_HD constexpr int box_rows() const {
     return tile_m % 64 == 0 && tile_m > 64 && consumers == 2 ? 64 : tile_m % 32 == 0 && tile_m > 64 ? 32 : 16;
   }
-  // B's ring takes the shared memory that is left. Its stages are small, and they come from further away.
-  [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const {
+  [[nodiscard]] NIBBLAS_HD constexpr int room_for_b() const {
     const int fixed =
         2 * 1024 + a_stages * tile_m * a_stage_k / box_k() * 128 + consumers * 2 * box_rows() * 128;
-    return (kSharedLimit - fixed) / (tile_n * (feed == Feed::fp8 ? 128 : 72)) / teams * teams;
+    return (kSharedLimit - (leaves_room() ? kPrepareShared : 0) - fixed) /
+           (tile_n * (feed == Feed::fp8 ? 128 : 72)) / teams * teams;
   }
+  // Where they fit, B's stages go round with A's under the same barriers, which spares a consumer half its
+  // waits. Otherwise B has a ring of its own, in the shared memory that is left.
+  [[nodiscard]] NIBBLAS_HD constexpr bool one_ring() const {
+    return feed != Feed::fp8 && a_stage_k == kStepK && room_for_b() >= a_stages;
+  }
+  [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const { return one_ring() ? a_stages : room_for_b(); }
 };
 
 inline constexpr Feed kDirect = Feed::direct;
 
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 8, .step_cycles = 711},
-    Config{.tile_m = 16, .tile_n = 256, .consumers = 4, .teams = 2, .a_stages = 8, .step_cycles = 1220},
-    Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 8, .step_cycles = 801},
-    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 6, .step_cycles = 1420},
-    Config{.tile_m = 64, .a_stages = 6, .step_cycles = 1040},
-    Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .a_stages = 5, .step_cycles = 1800},
-    Config{.tile_m = 96, .a_stages = 5, .step_cycles = 1230},
-    Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1410},
-    Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2650},
-    Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1700},
-    Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2030},
-    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2620},
-    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2520},
-    Config{.tile_m = 64, .feed = kDirect, .a_stages = 6, .step_cycles = 1240},
-    Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1660},
-    Config{.tile_m = 192, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2190},
-    Config{.tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2680},
+    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 606},
+    Config{.tile_m = 16, .tile_n = 256, .consumers = 4, .teams = 2, .a_stages = 8, .step_cycles = 1170},
+    Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 638},
+    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1260},
+    Config{.tile_m = 64, .a_stages = 8, .step_cycles = 793},
+    Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .a_stages = 6, .step_cycles = 1620},
+    Config{.tile_m = 96, .a_stages = 6, .step_cycles = 1010},
+    Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1180},
+    Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2430},
+    Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1430},
+    Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1760},
+    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2340},
+    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2250},
+    Config{.tile_m = 64, .feed = kDirect, .a_stages = 8, .step_cycles = 1220},
+    Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1480},
+    Config{.tile_m = 160, .feed = kDirect, .a_stages = 4, .step_cycles = 1610},
+    Config{.tile_m = 192, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1930},
+    Config{.tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2380},
     Config{
-        .tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2570},
-    Config{.tile_m = 208, .feed = Feed::fp8, .a_stages = 5, .paired = true, .step_cycles = 1100},
+        .tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2295},
+    Config{.tile_m = 208, .feed = Feed::fp8, .a_stages = 5, .paired = true, .step_cycles = 1000},
 };
 
-// Runs kCompiled[kernel]. Unless its feed is direct, the operands are what prepare() or to_fp8() returned.
+// Runs kCompiled[kernel]. Unless its feed is direct, the operands are what prepare() or to_fp8()
+// returned.
 void launch(int kernel, const Job& job);
 
 constexpr int64_t prepared_row_bytes(int64_t k) { return 2 * round_up(k, kStepK); }

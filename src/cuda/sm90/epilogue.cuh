@@ -15,7 +15,8 @@ class BoxWriter {
   NIBBLAS_DEVICE BoxWriter(const Params& p, Shared<C>& shared, int warp)
       : p_(p), boxes_(shared.d[warp / 4]), warp_(warp) {}
 
-  NIBBLAS_DEVICE void write(const Accumulator<C>& acc, float common, const Tile& tile) {
+  NIBBLAS_DEVICE void write(const Accumulator<C>& acc, float restore, const Tile& tile) {
+    const float common = common_factor(p_.problem, tile.rows.group) * restore;
     ColumnTerms cols[C.row_tiles()][2];
 #pragma unroll
     for (int i = 0; i < 2 * C.row_tiles(); ++i) {
@@ -84,7 +85,7 @@ class BoxWriter {
 
 // The general way, for a block's only tile. The producers keep its barriers too, in attend_general_write().
 template <Config C>
-NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, float common, int warp,
+NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, float restore, int warp,
                                   const Tile& tile) {
   auto& sums = ptx::dynamic_shared<Shared<C>>().sums();
   const int team = warp / C.team_warps();
@@ -97,7 +98,7 @@ NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, fl
       first[(i / 4 * 8 + i % 2) * sums.kPitch + i / 2 % 2 * 8] =
           team < tile.steps || C.teams == 1 ? acc.sums[r][i] : 0;
   }
-  sums.template write<128 * C.consumers>(p.problem, common, slices_of(p), tile.rows,
+  sums.template write<128 * C.consumers>(p.problem, restore, slices_of(p), tile.rows,
                                          p.in_cluster ? 0 : tile.slice * p.problem.m,
                                          [&](int col) { return tile.tile_n * C.tile_n + col; });
 }

@@ -1,9 +1,10 @@
 // The Hopper kernel: persistent and warp-specialised, with B expanded in registers on its way to wgmma.
 //
-//   producer of A --TMA--> ring of A ---------------------.
-//   producer of B --TMA--> ring of B --expand--> registers +--wgmma--> sums --> D
+//   producer of A --TMA--> stages of A ---------------------.
+//   producer of B --TMA--> stages of B --expand--> registers +--wgmma--> sums --> D
 #include <algorithm>
 
+#include "cuda/common/activations.cuh"
 #include "cuda/common/launch.h"
 #include "cuda/sm90/epilogue.cuh"
 #include "cuda/sm90/load.cuh"
@@ -20,9 +21,10 @@ NIBBLAS_DEVICE void consume(const Params& p, Shared<C>& shared, int tiles, int w
     Accumulator<C> acc;
     loop.multiply(acc, tile.steps);
     const Tile again = p.grid.with_rows(tile);  // The loop had no registers to spare for its rows.
-    const float common = common_factor(p.problem, again.rows.group) * (kFp8 ? 1 : kExpandShrink);
-    C.teams == 1 && p.store_by_tma ? writer.write(acc, common, again)
-                                   : write_general(p, acc, common, warp, again);
+    const float restore = kFp8 ? 1 : restoring_factor(p.problem.a_is_fp4);
+    if (C.teams == 1 && p.store_by_tma) return writer.write(acc, restore, again);
+    write_general(p, acc, restore, warp, again);
+    ptx::exit();  // There is no next tile. Saying so frees the sums' registers for the write.
   });
   writer.drain();
 }
@@ -32,14 +34,14 @@ template <size_t kIndex>
 constexpr Config kConfig = kCompiled[kIndex];
 
 template <size_t kIndex, DType kType>
-__global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __grid_constant__ Params p) {
+__global__ __maxnreg__(kConfig<kIndex>.launch_registers()) void gemm(const __grid_constant__ Params p) {
   constexpr Config C = kConfig<kIndex>;
   constexpr int kConsumerWarps = 4 * C.consumers;
   auto& shared = ptx::dynamic_shared<Shared<C>>();
   ptx::release_next_grid();
   const int warp = ptx::warp();
-  if (warp == 0) shared.a.init(C.team_warps() * C.blocks());
-  if (warp == 1) shared.b.init(C.team_warps());
+  if (warp == 0) shared.a.init(C.team_warps() * C.blocks(), C.one_ring() ? 2 : 1);
+  if (warp == 1 && !C.one_ring()) shared.b.init(C.team_warps());
   if (threadIdx.x == 64) ptx::prefetch_map(p.a);
   if (threadIdx.x == 96) ptx::prefetch_map(p.b);
   if (threadIdx.x == 128 && p.store_by_tma) ptx::prefetch_map(p.d);
@@ -48,7 +50,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(), 1) void gemm(const __gri
 
   if (warp < kConsumerWarps) {
     ptx::grow_registers<C.consumer_registers()>();
-    consume<C, kType>(p, shared, tiles, warp);
+    consume<C, kType>(p, ptx::kept_in_shared(shared), tiles, warp);
   } else {
     ptx::shrink_registers<C.producer_registers()>();
     if (warp == kConsumerWarps && ptx::elect()) load_a(p, shared, tiles);
@@ -92,7 +94,7 @@ void launch(const Job& job) {
                                    {.blocks = workers * kBlocks,
                                     .threads = C.threads(),
                                     .shared_bytes = sizeof(Shared<C>),
-                                    .cluster = kBlocks * (job.in_cluster ? job.grid.splits : 1),
+                                    .cluster = kBlocks * (job.in_cluster ? int{job.grid.splits} : 1),
                                     .dependent = job.dependent},
                                    job.queue);
 }

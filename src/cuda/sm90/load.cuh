@@ -1,4 +1,4 @@
-// The producers: one thread for each operand, so that B's ring can run further ahead than A's.
+// The producers: one thread for each operand, so that B can run further ahead where it has a ring of its own.
 #pragma once
 
 #include "cuda/sm90/shared.cuh"
@@ -55,12 +55,13 @@ NIBBLAS_DEVICE void prefetch_b(const Params& p) {
 
 template <Config C>
 NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared, int tiles) {
-  typename Shared<C>::RingOfB::Cursor ring(shared.b);
+  auto ring = shared.cursor_of_b();
   for_each_tile<C>(p, tiles, [&](const Tile& tile) {
     const OperandRows b = tile_of_b(p.problem.b, tile.rows.group, tile.tile_n * C.tile_n);
 #pragma unroll 1
     for (int step = tile.first_step; step < tile.first_step + tile.steps; ++step, ring.advance()) {
-      auto& stage = ring.acquire();
+      ring.acquire();
+      auto& stage = shared.b.stages[ring.index()];
       if constexpr (C.feed == Feed::fp8) {
         ring.commit(sizeof stage);
         ptx::load_box(stage.bytes, p.b, step * kStepK, b.first, ring.arrival());

@@ -31,10 +31,11 @@ template <Config C, DType kType>
 class MainLoop {
  public:
   NIBBLAS_DEVICE MainLoop(Shared<C>& shared, int warp)
-      : team_(C.teams == 1 ? 0 : warp / C.team_warps()),
+      : b_stages_(shared.b.stages),
+        a_stages_(ptx::wgmma_descriptor(shared.a.stages)),
+        team_(C.teams == 1 ? 0 : warp / C.team_warps()),
         a_(shared.a, team_),
         b_(shared.b, team_),
-
         place_(first_row_of_b<C>(warp), ptx::lane() % 4),
         lane_(ptx::kept(ptx::lane())) {}
 
@@ -54,14 +55,15 @@ class MainLoop {
           release_a<C>(last, lane_);
         expand(part, operands[part % 2]);
         if (part % kPartsInStage == 0) {
-          a = ptx::wgmma_descriptor(&a_.wait());
+          if (!C.one_ring()) a_.wait();
+          a = a_stages_ + a_.index() * uint32_t{sizeof(typename Shared<C>::StageOfA) / 16};
           last = current, current = a_.ticket();
           a_.template advance<C.teams>();
         }
         issue(acc, operands[part % 2], a, part % kPartsInStage, part > 0 || step > team_);
       }
       // Every load from the stage has fed a wgmma by now, so none is pending and no fence is needed.
-      if (lane_ == 0) b_.release();
+      if (lane_ == 0 && !C.one_ring()) b_.release();
       b_.template advance<C.teams>();
     }
     ptx::wgmma_wait<0>();
@@ -74,7 +76,7 @@ class MainLoop {
   using Operands = uint4[2][C.row_tiles()];  // For the two k16 halves of a part.
 
   NIBBLAS_DEVICE void load_weights() {
-    const auto& stage = b_.wait();
+    const auto& stage = C.one_ring() ? (a_.wait(), b_stages_[a_.index()]) : b_.wait();
 #pragma unroll
     for (int i = 0; i < 2 * C.row_tiles(); ++i) {
       weights_[i / 2][i % 2].load(stage, place_, i / 2 * 64 + i % 2 * 8);
@@ -105,6 +107,8 @@ class MainLoop {
   }
 
   using Row = WeightRow<C.feed, kType>;
+  const typename Shared<C>::StageOfB* b_stages_;
+  uint64_t a_stages_;  // As wgmma describes them.
   int team_;
   typename Shared<C>::RingOfA::Cursor a_;
   typename Shared<C>::RingOfB::Cursor b_;

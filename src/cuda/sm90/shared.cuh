@@ -39,6 +39,15 @@ struct Shared {
   Box<C.box_rows()> d[C.consumers][2];
   RingOfA a;
 
+  // The cursor that fills or drains B's stages.
+  NIBBLAS_DEVICE auto cursor_of_b(uint32_t first = 0) {
+    if constexpr (C.one_ring()) {
+      return typename RingOfA::Cursor(a, first);
+    } else {
+      return typename RingOfB::Cursor(b, first);
+    }
+  }
+
   // Laid over the boxes of D and the stages of A once they are idle. It must stop short of the ring's
   // barriers: memory that holds a live mbarrier cannot be trusted to keep ordinary stores.
   NIBBLAS_DEVICE Sums& sums() {
@@ -59,7 +68,7 @@ NIBBLAS_DEVICE Work tile_at(const Params& p, int index) {
   return work;
 }
 
-// Waits for the prior kernel too, but only once the first tile's divisions are done.
+// Waits for the prior kernel too, but only once the first tile has been worked out.
 template <Config C, class Body>
 NIBBLAS_DEVICE void for_each_tile(const Params& p, int tiles, Body body) {
 #pragma unroll 1
@@ -71,7 +80,7 @@ NIBBLAS_DEVICE void for_each_tile(const Params& p, int tiles, Body body) {
 }
 
 NIBBLAS_DEVICE Cluster slices_of(const Params& p) {
-  return p.in_cluster ? Cluster{p.grid.splits, static_cast<int>(blockIdx.x % p.grid.splits)} : Cluster{1, 0};
+  return p.in_cluster ? Cluster{p.grid.splits, p.grid.at(blockIdx.x).slice} : Cluster{1, 0};
 }
 
 }  // namespace nibblas::gpu::sm90
