@@ -113,7 +113,7 @@ void fuzz_index(std::string_view input, const fs::path& scratch) {
   fs::create_directory(model);
   save_tensors(model / "a.safetensors", "a.weight BF16 1 16 = ?");
   save_tensors(model / "b.safetensors", "b.weight BF16 1 16 = ?");
-  fs::copy(model / "a.safetensors", scratch);
+  fs::create_hard_link(model / "a.safetensors", scratch / "a.safetensors");
   save(model / kUsualIndex, input);
   accepts([&] {
     for (const std::string& file : find_shards(model).files)
