@@ -92,7 +92,9 @@ def first_failure(program, tests, patience):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         test, watchdog = None, threading.Timer(patience, process.kill)
         for line in process.stdout:
-            if started := re.match(r"\[ RUN +\] (\S+)", line):
+            if line.startswith("[  FAILED  ]"):  # The tests after it are listed as if they ran.
+                process.stdout.read()
+            elif started := re.match(r"\[ RUN +\] (\S+)", line):
                 watchdog.cancel()
                 test, watchdog = started[1], threading.Timer(patience, process.kill)
                 watchdog.start()
