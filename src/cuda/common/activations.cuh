@@ -76,12 +76,6 @@ class GroupReader {
     if constexpr (kInput == Input::fp4) ptx::prefetch_line_to_l2(scale_);
   }
 
-  // See ptx::kept(). The whole warp calls this.
-  NIBBLAS_DEVICE void keep() {
-    values_ = ptx::kept(values_);
-    if constexpr (kInput == Input::fp4) scale_ = ptx::kept(scale_);
-  }
-
   NIBBLAS_DEVICE void skip(int distance) {
     values_ += kInput == Input::fp4 ? distance / 2 : distance * 2;
     if constexpr (kInput == Input::fp4)

@@ -13,18 +13,19 @@ NIBBLAS_DEVICE int first_row_of(const Groups& groups, int rows, int group) {
   return group == 0 ? 0 : min(max(groups.ends[group - 1], 0), rows);
 }
 
-// The rows whose scales a panel holds. The last group takes any rows that follow it.
+// The rows whose scales a panel holds. The last group takes any rows that follow it. The whole block calls
+// this.
 NIBBLAS_DEVICE RowTile rows_of_panel(const Groups& groups, int rows, int panel) {
-  int group = 0, first = 0, end = rows;
-  for (int past = static_cast<int>(groups.count); past - group > 1;) {
-    const int middle = (group + past) / 2, start = first_row_of(groups, rows, middle);
-    if (first_panel_of(middle, start) <= panel) {
-      group = middle, first = start;
-    } else {
-      past = middle, end = start;
-    }
+  const int count = static_cast<int>(groups.count);
+  int group = 0;  // It is the number of later groups that start by this panel.
+  for (int first = 1; first < count; first += blockDim.x) {
+    const int mine = first + threadIdx.x;
+    group +=
+        __syncthreads_count(mine < count && first_panel_of(mine, first_row_of(groups, rows, mine)) <= panel);
   }
-  return {first + (panel - static_cast<int>(first_panel_of(group, first))) * kPanelRows, end,
+  const int first = first_row_of(groups, rows, group),
+            panels_in = max(panel - static_cast<int>(first_panel_of(group, first)), 0);
+  return {first + panels_in * kPanelRows, group + 1 < count ? first_row_of(groups, rows, group + 1) : rows,
           panel * kPanelRows, group};
 }
 

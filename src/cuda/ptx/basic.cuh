@@ -30,14 +30,6 @@ NIBBLAS_DEVICE T& dynamic_shared() {
 // Hides how a value was made, so that the compiler keeps it in a register instead of remaking it in a loop.
 NIBBLAS_DEVICE uint32_t kept(uint32_t value) { return __shfl_sync(~0U, value, lane()); }
 
-// It also keeps the work of making an address ahead of a later wait.
-NIBBLAS_DEVICE const uint8_t* kept(const uint8_t* pointer) {
-  const auto* same =
-      reinterpret_cast<const uint8_t*>(__shfl_sync(~0U, reinterpret_cast<size_t>(pointer), lane()));
-  __builtin_assume(__isGlobal(same));
-  return same;
-}
-
 // The same for a place in shared memory, whose address is otherwise remade from a slow special register.
 template <class T>
 NIBBLAS_DEVICE T& kept_in_shared(T& object) {

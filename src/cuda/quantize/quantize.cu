@@ -94,9 +94,9 @@ __global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
                  in_panel = tile_down % kTilesInPanel * kTileRows + threadIdx.x / kTileBlocks;
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
+  const RowTile rows = rows_of_panel(p.groups, static_cast<int>(p.x.rows), panel);
   if (block / 4 * kAtomCols >= p.x.cols) return;
 
-  const RowTile rows = rows_of_panel(p.groups, static_cast<int>(p.x.rows), panel);
   const uint32_t first_row = rows.first + in_panel;
   const auto is_real = [&](int quarter) {
     return block * kBlock < p.x.cols && first_row + 32 * quarter < static_cast<uint32_t>(rows.end);

@@ -20,14 +20,14 @@ struct Config {
 };
 
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 133},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 132},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 124},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 136},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 147},
-    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 437},
-    Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1, .step_cycles = 1010},
-    Config{.tile_m = 64, .row_warps = 8, .k_warps = 1, .blocks_per_sm = 1, .depth = 2, .step_cycles = 4060},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 135},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 134},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 136},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 145},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 146},
+    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 429},
+    Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1, .step_cycles = 1060},
+    Config{.tile_m = 64, .row_warps = 8, .k_warps = 1, .blocks_per_sm = 1, .depth = 2, .step_cycles = 4700},
 };
 
 // Runs kCompiled[kernel].

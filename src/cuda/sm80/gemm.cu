@@ -30,11 +30,11 @@ struct Accumulator {
 
 // `pairs_of_a(t, w)` gives the eight values of row 8t + g that meet the lane's word w of codes.
 template <Config C, DType kType, class PairsOfA>
-NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, PairsOfA pairs_of_a) {
+NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, uint32_t selector,
+                                  PairsOfA pairs_of_a) {
   Pair<kType> scales[4];
 #pragma unroll
-  for (int r = 0; r < 4; ++r)
-    scales[r] = scale_pair<kType>(word(b.scales, r), scale_selector(ptx::lane() % 2 * 2));
+  for (int r = 0; r < 4; ++r) scales[r] = scale_pair<kType>(word(b.scales, r), selector);
 #pragma unroll
   for (int w = 0; w < 4; ++w) {
     uint4 rows[4];
@@ -74,6 +74,7 @@ NIBBLAS_DEVICE Accumulator<C> multiply(Shared<C>& shared, ActivationStream<C, kI
 
   Step steps[C.depth];
   Accumulator<C> acc{};
+  const uint32_t selector = ptx::kept(scale_selector(ptx::lane() % 2 * 2));
   const int g = ptx::lane() / 4, c = ptx::lane() % 4;
 #pragma unroll
   for (int i = 0; i < C.depth; ++i) {
@@ -82,16 +83,16 @@ NIBBLAS_DEVICE Accumulator<C> multiply(Shared<C>& shared, ActivationStream<C, kI
 #pragma unroll 1
   for (int done = 0; done < count; done += C.depth) {
 #pragma unroll
-    for (int i = 0; i < C.depth && done + i < count; ++i) {
+    for (int i = 0; i < C.depth && (i == 0 || done + i < count); ++i) {
       Step& step = steps[i];
       if constexpr (Activations::kAlone) {
-        multiply_step<C, mma_type(kInput)>(acc, step.b,
+        multiply_step<C, mma_type(kInput)>(acc, step.b, selector,
                                            [&](int, int w) { return step.a.groups[w].pairs(w / 2); });
       } else {
         auto& copy = shared.a[team][(done + i) % 2];
         Activations::share(step.a, copy);
         ptx::barrier_sync(1 + team, C.tile_n());
-        multiply_step<C, mma_type(kInput)>(acc, step.b,
+        multiply_step<C, mma_type(kInput)>(acc, step.b, selector,
                                            [&](int t, int w) { return copy.at(8 * t + g, 4 * c + w); });
       }
       if (done + i + C.depth < count) load(step);

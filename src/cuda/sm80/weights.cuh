@@ -28,11 +28,10 @@ class WeightStream {
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
       const uint32_t row = group * (last_row + 1) + min(row_in_slot(slot, g) + 32 * r, last_row);
-      codes_[r] = ptx::kept(b.codes + k / 2 + row * b.stride);
+      codes_[r] = b.codes + k / 2 + row * b.stride;
     }
     const uint32_t panel = group * (last_panel + 1) + min(slot / 4, last_panel);
-    scales_ = ptx::kept(b.scales +
-                        swizzled_offset(panel * kPanelRows + slot % 4 * 8 + g, k / kAtomCols * 4, b.cols));
+    scales_ = b.scales + swizzled_offset(panel * kPanelRows + slot % 4 * 8 + g, k / kAtomCols * 4, b.cols);
     k_left_ = static_cast<int>(b.cols) - k;
   }
 

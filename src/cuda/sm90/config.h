@@ -39,7 +39,7 @@ struct Config {
   // A short kernel leaves room on its SM for a block of the next call's prepare(). Those would otherwise
   // crowd on to the few idle SMs, and finish late.
   [[nodiscard]] NIBBLAS_HD constexpr bool leaves_room() const {
-    return feed == Feed::prepared && tile_m <= 128 && tile_n == 128;
+    return feed == Feed::prepared && tile_m <= 128 && tile_n <= 128;
   }
   [[nodiscard]] NIBBLAS_HD constexpr int launch_registers() const {
     return (65536 - (leaves_room() ? kPrepareRegisters : 0)) / threads() / 8 * 8;
@@ -55,7 +55,8 @@ struct Config {
     const int fixed =
         2 * 1024 + a_stages * tile_m * a_stage_k / box_k() * 128 + consumers * 2 * box_rows() * 128;
     return (kSharedLimit - (leaves_room() ? kPrepareShared : 0) - fixed) /
-           (tile_n * (feed == Feed::fp8 ? 128 : 72)) / teams * teams;
+           (feed == Feed::fp8 ? tile_n * 128 : tile_n * kRowBytes + panels_of(tile_n) * kPanelStepBytes) /
+           teams * teams;
   }
   // Where they fit, B's stages go round with A's under the same barriers, which spares a consumer half its
   // waits. Otherwise B has a ring of its own, in the shared memory that is left.
@@ -68,26 +69,29 @@ struct Config {
 inline constexpr Feed kDirect = Feed::direct;
 
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 606},
+    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 328},
+    Config{.tile_m = 32, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 12, .step_cycles = 386},
+    Config{.tile_m = 64, .tile_n = 64, .teams = 2, .a_stages = 8, .step_cycles = 472},
+    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 608},
     Config{.tile_m = 16, .tile_n = 256, .consumers = 4, .teams = 2, .a_stages = 8, .step_cycles = 1170},
-    Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 638},
-    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1260},
-    Config{.tile_m = 64, .a_stages = 8, .step_cycles = 793},
-    Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .a_stages = 6, .step_cycles = 1620},
+    Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 650},
+    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1290},
+    Config{.tile_m = 64, .a_stages = 8, .step_cycles = 786},
+    Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .a_stages = 6, .step_cycles = 1630},
     Config{.tile_m = 96, .a_stages = 6, .step_cycles = 1010},
-    Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1180},
-    Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2430},
-    Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1430},
-    Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1760},
-    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2340},
-    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2250},
-    Config{.tile_m = 64, .feed = kDirect, .a_stages = 8, .step_cycles = 1220},
-    Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1480},
-    Config{.tile_m = 160, .feed = kDirect, .a_stages = 4, .step_cycles = 1610},
-    Config{.tile_m = 192, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1930},
-    Config{.tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2380},
+    Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1190},
+    Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2470},
+    Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1460},
+    Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1740},
+    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2420},
+    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2330},
+    Config{.tile_m = 64, .feed = kDirect, .a_stages = 8, .step_cycles = 1190},
+    Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1450},
+    Config{.tile_m = 160, .feed = kDirect, .a_stages = 4, .step_cycles = 1640},
+    Config{.tile_m = 192, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1910},
+    Config{.tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2400},
     Config{
-        .tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2295},
+        .tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2380},
     Config{.tile_m = 208, .feed = Feed::fp8, .a_stages = 5, .paired = true, .step_cycles = 1000},
 };
 

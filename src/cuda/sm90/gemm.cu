@@ -15,7 +15,7 @@ namespace nibblas::gpu::sm90 {
 template <Config C, DType kType>
 NIBBLAS_DEVICE void consume(const Params& p, Shared<C>& shared, int tiles, int warp) {
   constexpr bool kFp8 = C.feed == Feed::fp8;
-  std::conditional_t<kFp8, Fp8Loop<C>, MainLoop<C, kType>> loop(shared, warp);
+  std::conditional_t<kFp8, Fp8Loop<C>, MainLoop<C, kType>> loop(p, shared, warp);
   BoxWriter<C> writer(p, shared, warp);
   for_each_tile<C>(p, tiles, [&](const Tile& tile) {
     Accumulator<C> acc;

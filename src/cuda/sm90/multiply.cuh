@@ -30,13 +30,13 @@ NIBBLAS_DEVICE void release_a(Ticket stage, uint32_t lane) {
 template <Config C, DType kType>
 class MainLoop {
  public:
-  NIBBLAS_DEVICE MainLoop(Shared<C>& shared, int warp)
+  NIBBLAS_DEVICE MainLoop(const Params& p, Shared<C>& shared, int warp)
       : b_stages_(shared.b.stages),
         a_stages_(ptx::wgmma_descriptor(shared.a.stages)),
         team_(C.teams == 1 ? 0 : warp / C.team_warps()),
         a_(shared.a, team_),
         b_(shared.b, team_),
-        place_(first_row_of_b<C>(warp), ptx::lane() % 4),
+        place_(first_row_of_b<C>(warp), skew_of_b(p), ptx::lane() % 4),
         lane_(ptx::kept(ptx::lane())) {}
 
   // Two sets of operand registers take turns: one is expanded while the tensor cores read the other.
@@ -74,6 +74,12 @@ class MainLoop {
  private:
   static constexpr int kPartsInStage = C.a_stage_k / 32;
   using Operands = uint4[2][C.row_tiles()];  // For the two k16 halves of a part.
+
+  // A tile narrower than a panel belongs to teams, which have no second one.
+  static NIBBLAS_DEVICE int skew_of_b(const Params& p) {
+    static_assert(C.tile_n % kPanelRows == 0 || C.teams > 1);
+    return C.tile_n % kPanelRows == 0 ? 0 : tile_at<C>(p, first_tile<C>()).tile_n % 2 * C.tile_n;
+  }
 
   NIBBLAS_DEVICE void load_weights() {
     const auto& stage = C.one_ring() ? (a_.wait(), b_stages_[a_.index()]) : b_.wait();

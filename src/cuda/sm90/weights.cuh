@@ -19,10 +19,11 @@ struct RowOffsets {
   }
 };
 
-NIBBLAS_DEVICE RowOffsets offsets_of(int row, int chunk, int atom) {
-  return {
-      ptx::kept(swizzled_chunk<kRowBytes>(row, chunk)),
-      ptx::kept(row / kPanelRows * kPanelStepBytes + atom * kAtomBytes + offset_in_atom(row % kPanelRows))};
+// `skew` is the tile's first row within its panel of scales.
+NIBBLAS_DEVICE RowOffsets offsets_of(int row, int skew, int chunk, int atom) {
+  return {ptx::kept(swizzled_chunk<kRowBytes>(row, chunk)),
+          ptx::kept(row / kPanelRows * kPanelStepBytes + atom * kAtomBytes +
+                    offset_in_atom(row % kPanelRows + skew))};
 }
 
 template <class T>
@@ -40,8 +41,8 @@ class WeightRow<Feed::prepared, kType> {
   struct Place {
     RowOffsets first;
     uint32_t selector;
-    NIBBLAS_DEVICE Place(int row, int c)
-        : first(offsets_of(row, c, c / 2)), selector(ptx::kept(scale_selector(c % 2 * 2))) {}
+    NIBBLAS_DEVICE Place(int row, int skew, int c)
+        : first(offsets_of(row, skew, c, c / 2)), selector(ptx::kept(scale_selector(c % 2 * 2))) {}
   };
 
   template <class Stage>
@@ -69,8 +70,8 @@ class WeightRow<Feed::direct, kType> {
   struct Place {
     RowOffsets first;
     uint32_t byte_c_of_both;
-    NIBBLAS_DEVICE Place(int row, int c)
-        : first(offsets_of(row, 0, 0)), byte_c_of_both(ptx::kept(0x40 + 0x11 * c)) {}
+    NIBBLAS_DEVICE Place(int row, int skew, int c)
+        : first(offsets_of(row, skew, 0, 0)), byte_c_of_both(ptx::kept(0x40 + 0x11 * c)) {}
   };
 
   template <class Stage>
