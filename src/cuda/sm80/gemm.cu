@@ -19,7 +19,7 @@ template <Config C>
 union Shared {
   // A team alternates between two copies, so that one barrier a step is enough.
   SharedActivations<C.tile_m> a[C.row_warps > 1 ? C.k_warps : 1][2];
-  TileSums<C.k_warps, C.tile_m, C.tile_n()> tile;
+  TileSums<C.k_warps, C.tile_m, C.tile_n()> sums;
 };
 
 // sums[h][t][2q + i] is row 8t + 2c + i of D, at the lane's row 2h + q of B.
@@ -101,6 +101,25 @@ NIBBLAS_DEVICE Accumulator<C> multiply(Shared<C>& shared, ActivationStream<C, kI
   return acc;
 }
 
+// The teams' sums meet in shared memory, and go from there to D.
+template <Config C>
+NIBBLAS_DEVICE void write_tile(const Params& p, Shared<C>& shared, const Accumulator<C>& acc, float restore,
+                               const Tile& tile, uint32_t warp) {
+  const uint32_t row_warp = warp % C.row_warps, team = warp / C.row_warps,
+                 first_slot = tile.tile_n * C.row_warps;
+  if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
+  float* first = &shared.sums.sums[team][ptx::lane() % 4 * 2][32 * row_warp + ptx::lane() / 4];
+#pragma unroll
+  for (int i = 0; i < C.tile_m; ++i) {
+    const int t = i / 8, h = i / 4 % 2, at = i % 4;
+    first[(8 * t + at % 2) * shared.sums.kPitch + 16 * h + at / 2 * 8] = acc.sums[h][t][at];
+  }
+  const Cluster cluster = p.in_cluster ? Cluster{p.grid.splits, tile.slice} : Cluster{1, 0};
+  shared.sums.template write<C.threads()>(
+      p.problem, restore, cluster, tile.rows, p.in_cluster ? 0 : tile.slice * p.problem.m,
+      [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
+}
+
 // nvcc cannot name a Config in a kernel's own template arguments, so the kernel takes its index.
 template <size_t kIndex>
 constexpr Config kConfig = kCompiled[kIndex];
@@ -114,6 +133,8 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   const uint32_t warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
   const uint32_t first_slot = work.tile_n * C.row_warps;
   ptx::release_next_grid();
+
+  // A plain GEMM gets ready while the prior kernel finishes. A grouped one must wait to learn its rows.
   const bool grouped = p.grid.list != nullptr;
   if (grouped) ptx::wait_for_prior_grid();
   const Tile tile = p.grid.with_rows(work);
@@ -127,19 +148,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   }
 
   const Accumulator<C> acc = multiply(shared, a, b, team, (work.steps - team + C.k_warps - 1) / C.k_warps);
-
-  if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
-  float* first = &shared.tile.sums[team][ptx::lane() % 4 * 2][32 * row_warp + ptx::lane() / 4];
-#pragma unroll
-  for (int i = 0; i < C.tile_m; ++i) {
-    const int t = i / 8, h = i / 4 % 2, at = i % 4;
-    first[(8 * t + at % 2) * shared.tile.kPitch + 16 * h + at / 2 * 8] = acc.sums[h][t][at];
-  }
-  const Cluster cluster = p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
-  shared.tile.template write<C.threads()>(
-      p.problem, restoring_factor(kInput == Input::fp4), cluster, tile.rows,
-      p.in_cluster ? 0 : work.slice * p.problem.m,
-      [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
+  write_tile(p, shared, acc, restoring_factor(kInput == Input::fp4), tile, warp);
 }
 
 void launch(int kernel, const Job& job) {

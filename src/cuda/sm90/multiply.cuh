@@ -82,7 +82,8 @@ class MainLoop {
   }
 
   NIBBLAS_DEVICE void load_weights() {
-    const auto& stage = C.one_ring() ? (a_.wait(), b_stages_[a_.index()]) : b_.wait();
+    if (C.one_ring()) a_.wait();
+    const auto& stage = C.one_ring() ? b_stages_[a_.index()] : b_.wait();
 #pragma unroll
     for (int i = 0; i < 2 * C.row_tiles(); ++i) {
       weights_[i / 2][i % 2].load(stage, place_, i / 2 * 64 + i % 2 * 8);
