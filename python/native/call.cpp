@@ -49,10 +49,10 @@ Multiplier Call::multipliers(const char* name, nb::handle object, const Groups& 
   }
   Tensor& tensor = add(name, object);
   tensor.expect({Element::f32}, "float32");
+  tensor.make_contiguous();
   if (tensor.size() == 1) return {.address = tensor.data<float>()};
   require(groups.count > 0 && tensor.size() == groups.count, name, " has ", tensor.size(),
           " elements; it must have one", groups.count > 0 ? ", or one for each of the offsets" : "");
-  tensor.make_contiguous();
   each = tensor.data<float>();
   return {};
 }

@@ -138,7 +138,7 @@ int64_t Tensor::rows() const {
   return std::reduce(shape().begin(), shape().end() - 1, int64_t{1}, std::multiplies());
 }
 
-bool Tensor::is_contiguous() const { return view_.ndim == 0 || row_stride() == cols(); }
+bool Tensor::is_contiguous() const { return view_.ndim == 0 ? is_aligned() : row_stride() == cols(); }
 
 bool Tensor::overlaps(const Tensor& other) const {
   const auto end_of = [](const Tensor& t) {
@@ -151,6 +151,7 @@ bool Tensor::overlaps(const Tensor& other) const {
 
 std::optional<int64_t> Tensor::row_stride() const {
   if (size() == 0) return cols();
+  if (!is_aligned()) return std::nullopt;
   if (cols() > 1 && strides().back() != 1) return std::nullopt;
   int64_t stride = cols();
   int64_t rows = 1;
@@ -173,7 +174,10 @@ void Tensor::expect(std::initializer_list<Element> elements, const char* wanted)
 }
 
 void Tensor::make_contiguous() {
-  if (!is_contiguous()) *this = Tensor(name_, object_.attr("contiguous")());
+  if (is_contiguous()) return;
+  const Tensor copy = new_empty(name_, shape(), element());
+  copy.object_.attr("copy_")(object_.attr("detach")());
+  *this = copy;
 }
 
 int64_t Tensor::make_matrix() {
@@ -223,6 +227,11 @@ Stream Tensor::stream() const {
 Element Tensor::element() const {
   return static_cast<Element>(std::ranges::find(kElementTypes, view_.dtype, &ElementType::code) -
                               kElementTypes.begin());
+}
+
+// A tensor that is mapped from a safetensors file may not be.
+bool Tensor::is_aligned() const {
+  return reinterpret_cast<std::uintptr_t>(data()) % std::max(view_.dtype.bits / 8, 1) == 0;
 }
 
 bool Tensor::is_cuda() const { return view_.device.device_type == kDeviceCuda; }

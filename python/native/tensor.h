@@ -59,14 +59,14 @@ class Tensor {
   // As a matrix, the last dimension is a row and all the others count rows.
   [[nodiscard]] int64_t rows() const;
   [[nodiscard]] int64_t cols() const { return shape().back(); }
-  // Absent if no one stride leads from row to row, or if a row has gaps.
+  // Absent if no one stride leads from row to row, if a row has gaps, or if the elements are not aligned.
   [[nodiscard]] std::optional<int64_t> row_stride() const;
 
   // Each throws TypeError for an element of another kind.
   [[nodiscard]] DType float_type() const;
   void expect(std::initializer_list<Element> elements, const char* wanted) const;
 
-  // Each copies the tensor if it must.
+  // Each copies the tensor if it must. Its element must have been checked.
   void make_contiguous();
   int64_t make_matrix();  // Returns the row stride.
 
@@ -80,6 +80,7 @@ class Tensor {
 
  private:
   [[nodiscard]] Element element() const;
+  [[nodiscard]] bool is_aligned() const;
   [[nodiscard]] bool is_cuda() const;
   [[nodiscard]] std::string text_of(const char* attribute) const;
 

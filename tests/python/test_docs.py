@@ -17,6 +17,8 @@ PAGES = [
 def test_a_pages_examples_run_in_order(page, request, tmp_path):
     code = "\n".join(EXAMPLE.findall(page.read_text()))
     if "smol-nvfp4" in code:
+        if "SmolLM2" not in request.getfixturevalue("real_model"):
+            pytest.skip("SmolLM2 could not be downloaded")
         (tmp_path / "smol-nvfp4").symlink_to(request.getfixturevalue("real_checkpoint"))
     run_python("-c", code, cwd=tmp_path)
 

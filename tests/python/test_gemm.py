@@ -86,6 +86,23 @@ def test_shapes_that_fit_no_tile_leave_their_surroundings(device, kind, n, k):
     assert frame.isnan().sum() == frame.numel() - d.numel()
 
 
+def test_tensors_at_any_address():
+    """As transformers maps them from a safetensors file, which promises no alignment."""
+
+    def unaligned(tensor):
+        memory = torch.frombuffer(bytearray(tensor.nbytes + 1), dtype=tensor.dtype, offset=1)
+        return memory.view(tensor.shape).copy_(tensor)
+
+    x, b, bias = floats(3, 64), Parts.random(40, 64), torch.randn(40)
+    epilogue = {
+        "bias": unaligned(bias),
+        "alpha": unaligned(torch.tensor(2.0)),
+        "out": unaligned(poison(3, 40)),
+    }
+    assert_product(nibblas.gemm(unaligned(x), b.tensor(), **epilogue), x, b.values(), 2.0, bias)
+    assert_same(nibblas.quantize(unaligned(x)).codes, Parts.quantized(x).codes)
+
+
 def test_out_may_be_strided_or_an_input(device):
     x, b = floats(70, 64, device=device), Parts.random(64, 64, device)
     assert_product(nibblas.gemm(x, b.tensor(), out=poison(64, 70, device=device).T), x, b.values())

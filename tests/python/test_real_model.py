@@ -47,9 +47,9 @@ def test_compressed_tensors_reads_the_same_values(real_checkpoint):
         parts = {
             name.removeprefix(f"{layer}."): t for name, t in tensors.items() if name.startswith(f"{layer}.")
         }
-        assert torch.equal(
-            NVFP4PackedCompressor.decompress(parts, scheme)["weight"], ours[f"{layer}.weight"]
-        ), layer
+        theirs = NVFP4PackedCompressor.decompress(parts, scheme)["weight"]
+        # `dequantize` turns GPT-2's weights back to [in, out].
+        assert torch.equal(theirs.T if ".c_" in layer else theirs, ours[f"{layer}.weight"]), layer
 
 
 def test_the_example_generates_text(real_model, real_checkpoint):
