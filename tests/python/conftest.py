@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from checkout import BUILD, ROOT
+from checkout import BUILD
 
 from .programs import run_nibblas
 
@@ -41,15 +41,6 @@ def two_gpus():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-@pytest.fixture
-def golden():
-    """Checkpoints written by each dialect's own producer."""
-    folder = ROOT / os.environ.get("NIBBLAS_GOLDEN", "../shared/golden")
-    if not folder.is_dir():
-        pytest.skip("the producers' sample checkpoints are absent; set NIBBLAS_GOLDEN")
-    return folder
 
 
 @pytest.fixture(scope="session")
