@@ -5,6 +5,7 @@ set -eu
 seeds=$(dirname "$0")/seeds
 folder=$1/tests/fuzz
 shift
+if [ -w /dev/shm ]; then export TMPDIR="${TMPDIR:-/dev/shm}"; fi  # Each input is written as a file.
 for reader in ${READERS:-$(ls "$seeds")}; do
   echo "== $reader"
   mkdir -p "$folder/$reader"
