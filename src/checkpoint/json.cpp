@@ -19,17 +19,25 @@ using TakeMember = std::function<void(const std::string&, const Json&)>;
 // length, which only they may spell with a capital E.
 constexpr std::string_view kNanInDisguise = "0E0", kInfinityInDisguise = "1E000000";
 
+// Stops once the text is sure to hold too many values, since the parser will go no further.
 std::string disguise_python_numbers(std::string_view original) {
-  std::string text(original);
+  std::string text;
   bool in_string = false;
-  for (std::size_t at = 1; at < text.size(); ++at) {
-    const char letter = original[at];
-    if (letter == '"') in_string = !in_string;
-    if (letter == '\\') ++at;
-    if (in_string) continue;
-    if (letter == 'E' && std::isdigit(static_cast<uint8_t>(original[at - 1])) != 0) text[at] = 'e';
-    if (letter == 'N' && original.substr(at).starts_with("NaN")) kNanInDisguise.copy(&text[at], 3);
-    if (letter == 'I' && original.substr(at).starts_with("Infinity")) kInfinityInDisguise.copy(&text[at], 8);
+  for (std::size_t commas = 0; text.size() < original.size() && commas <= kMaxJsonValues;) {
+    const std::string_view rest = original.substr(text.size());
+    if (rest[0] == '"') in_string = !in_string;
+    if (rest[0] == ',' && !in_string) ++commas;
+    if (in_string) {
+      text += rest.substr(0, rest[0] == '\\' ? 2 : 1);
+    } else if (rest.starts_with("NaN")) {
+      text += kNanInDisguise;
+    } else if (rest.starts_with("Infinity")) {
+      text += kInfinityInDisguise;
+    } else {
+      const bool is_exponent = rest[0] == 'E' && !text.empty() &&
+                               std::isdigit(static_cast<uint8_t>(original[text.size() - 1])) != 0;
+      text += is_exponent ? 'e' : rest[0];
+    }
   }
   return text;
 }
