@@ -24,7 +24,7 @@ MUTANTS = {
     "scale-index": (
         GEMM_TESTS,
         [
-            ("sm80/gemm.cu", "word(b.scales, r)", "word(b.scales, r ^ 1)"),
+            ("sm80/multiply.cuh", "word(b.scales, r)", "word(b.scales, r ^ 1)"),
             ("sm90/weights.cuh", "scale_selector(c % 2 * 2)", "scale_selector(c / 2 * 2)"),
             ("sm120/multiply.cuh", "at.b_scales + half * kAtomBytes", "at.b_scales"),
         ],
@@ -50,7 +50,7 @@ MUTANTS = {
     "barrier-phase": (
         GEMM_TESTS,
         [
-            ("sm80/gemm.cu", "[(done + i) % 2]", "[0]"),
+            ("sm80/multiply.cuh", "[turn % 2]", "[0]"),
             ("common/ring.cuh", ", phase_ ^= 1", ""),
         ],
     ),

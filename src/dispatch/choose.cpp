@@ -13,10 +13,18 @@ namespace {
 
 constexpr std::array kSplits{1, 2, 3, 4, 5, 6, 8, 12, 16};
 constexpr int kMaxSwizzle = 1024;
-constexpr int kMostTilesToSplit = 4096;  // More than this fill any card many times over.
+constexpr int kMostTilesToSplit = 4096;            // More than this fill any card many times over.
+constexpr int64_t kMaxOutputs = int64_t{1} << 40;  // Each back end has a tile that fits these in a grid.
 
 bool takes(const Entry& entry, const Task& task) {
   return task.a_is_fp4 ? entry.takes_fp4 : entry.takes_floats;
+}
+
+// Blocks are counted in an int.
+bool fits_a_grid(const Entry& entry, const Task& task) {
+  const int64_t across = ceil_div(round_up(task.n, kPanelRows), entry.tile_n);
+  return (ceil_div(task.m, entry.tile_m) + task.groups) * across <=
+         std::numeric_limits<int>::max() / entry.max_splits;
 }
 
 bool belongs(const Entry& entry, const Card& card, Backend backend) {
@@ -64,7 +72,7 @@ std::vector<Plan> plans_for(const Task& task, const Card& card, Backend backend)
   std::vector<Plan> plans;
   for (const Entry& entry : catalog()) {
     if (belongs(entry, card, backend) && takes(entry, task) && (task.allows_fp8 || !entry.in_fp8) &&
-        (task.groups == 0 || entry.takes_groups()))
+        (task.groups == 0 || entry.takes_groups()) && fits_a_grid(entry, task))
       add_plans(plans, entry, task, card);
   }
   return plans;
@@ -83,6 +91,7 @@ Plan parse_plan(std::string_view config, const Task& task, const Card& card, Bac
   require(task.allows_fp8 || !entry->in_fp8, "options.config '", name,
           "' is not exact, and needs options.allow_fp8");
   require(task.groups == 0 || entry->takes_groups(), "options.config '", name, "' cannot run a grouped GEMM");
+  require(fits_a_grid(*entry, task), "options.config '", name, "' has too small a tile for so large a d");
   std::vector<Plan> plans;
   add_plans(plans, *entry, task, card);
   Plan plan = cheapest(plans, task, card);
@@ -101,6 +110,7 @@ Plan parse_plan(std::string_view config, const Task& task, const Card& card, Bac
 
 Plan choose_plan(const Task& task, const Card& card, Backend backend, std::string_view config,
                  const Tuning& tuning) {
+  require(task.m * task.n <= kMaxOutputs, "d has ", task.m * task.n, " elements, and a GPU takes up to 2^40");
   if (!config.empty() && config != kTuned) return parse_plan(config, task, card, backend);
   for (const Backend tuned_for : {backend, Backend::automatic}) {
     const auto tuned = tuning.find(task, tuned_for);

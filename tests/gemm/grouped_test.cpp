@@ -118,6 +118,15 @@ class GroupedQuantizer : public BackendTest {
     return bytes;
   }
 
+  // Adds each with its ends repeated. Among so many groups, the GPU's quantizer takes another path.
+  static std::vector<std::vector<int32_t>> also_among_many(std::vector<std::vector<int32_t>> routings) {
+    for (std::size_t i = 0, few = routings.size(); i < few; ++i) {
+      routings.emplace_back();
+      for (const int32_t end : routings[i]) routings.back().insert(routings.back().end(), 40, end);
+    }
+    return routings;
+  }
+
   static constexpr int64_t kScalesAt = kRows * kCols / 2 + kSpare;
 };
 INSTANTIATE_TEST_SUITE_P(On, GroupedQuantizer, testing::Values(Backend::cpu, Backend::sm80), backend_label);
@@ -125,8 +134,8 @@ INSTANTIATE_TEST_SUITE_P(On, GroupedQuantizer, testing::Values(Backend::cpu, Bac
 TEST_P(GroupedQuantizer, EachGroupEqualsItsRowsQuantizedAlone) {
   const Rig source({.m = kRows, .n = 8, .k = kCols, .a = TypeOfA::bf16, .data = Data::wide}, device_);
   const std::vector<std::vector<int32_t>> routings{
-      {300}, {0, 0, 0}, {0, 3, 3, 133, 133, 280}, {128, 256, 300}, {1, 2, 300, 300}};
-  for (const std::vector<int32_t>& ends : routings) {
+      {300}, {0, 0, 0}, {0, 3, 3, 133, 133, 280}, {128, 256, 300}, {1, 2, 300, 300}, {8, 17, 42, 75}};
+  for (const std::vector<int32_t>& ends : also_among_many(routings)) {
     for (const bool own_multipliers : {false, true}) {
       std::vector<float> multipliers;
       std::vector<uint8_t> expected = poisoned(std::ssize(ends));
@@ -149,7 +158,7 @@ TEST_P(GroupedQuantizer, EachGroupEqualsItsRowsQuantizedAlone) {
 
 TEST_P(GroupedQuantizer, BadEndsAreRefusedOnTheHostAndHarmlessOnAGpu) {
   const Rig source({.m = kRows, .n = 8, .k = kCols, .a = TypeOfA::bf16}, device_);
-  for (const std::vector<int32_t>& ends : kBadEnds) {
+  for (const std::vector<int32_t>& ends : also_among_many(kBadEnds)) {
     if (device_ == kHost) {
       EXPECT_THROW(std::ignore = quantized(source.placed().a_float, ends, {}), Error);
       continue;

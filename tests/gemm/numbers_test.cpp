@@ -92,6 +92,18 @@ TEST_P(Numbers, SumsBeyondFp16ComeBackIntoRange) {
   }
 }
 
+TEST_P(Numbers, HugeAndTinyRowsOfBf16StayExact) {
+  constexpr std::array kExponents{-100, -75, -60, -45, -30, 0, 44, 47, 50, 64, 100};
+  const Trial trial{.m = std::ssize(kExponents), .n = 136, .k = 4496, .a = TypeOfA::bf16, .d = DType::f32};
+  if (variants(trial.a).empty()) GTEST_SKIP() << "this back end takes no floats";
+  Rig rig(trial, device_);
+  auto* a = static_cast<uint16_t*>(const_cast<void*>(rig.host().a_float.data));
+  for (int64_t i = 0; i < trial.m * trial.k; ++i)
+    a[i] = encode_bf16(std::ldexp(decode_bf16(a[i]), kExponents.at(i / trial.k)));
+  rig.poke(a, a[0]);
+  expect_right(rig, trial);
+}
+
 TEST_P(Numbers, SubnormalScalesCount) {
   for (const TypeOfA a : types()) {
     for (const Variant& variant : variants(a)) {

@@ -135,6 +135,14 @@ TEST(Choose, BadConfigsFailWithTheCause) {
   EXPECT_TRUE(fails_with("no kernels", [&] { pick(cube(64), {&kA100Device, 0}); }));
 }
 
+TEST(Choose, NoPlanHasMoreBlocksThanAnIntCounts) {
+  const Task tall{1 << 30, 1, 16, false};
+  for (const Plan& plan : plans_for(tall, kH100, Backend::automatic))
+    EXPECT_GE(grid_of(plan, tall).size(), tall.m / plan.entry->tile_m) << plan;
+  EXPECT_TRUE(fails_with("too small a tile", [&] { pick(tall, kH100, "1x32-k4"); }));
+  EXPECT_TRUE(fails_with("up to 2^40", [&] { pick({1 << 23, 1 << 23, 16, false}, kH100); }));
+}
+
 TEST(Choose, TheLaddersNamesAreStableAndResolve) {
   const std::vector<std::string_view> promised{
       "baseline", "swizzle",        "pipelined-store", "store-warp", "conflict-free",   "tile-192",

@@ -25,10 +25,11 @@ template <Input kInput>
 struct Group {
   uint4 bits{};  // Of NVFP4, x is the codes, and y has their scale in one of its two low bytes.
 
+  template <DType kType = mma_type(kInput)>
   NIBBLAS_DEVICE uint4 pairs(int half = 0) const {
     if constexpr (kInput != Input::fp4) return in_pair_order(bits);
-    const auto scale = both_halves(scale_pair_or_nan(bits.y, scale_selector(0)), half);
-    return expand<DType::bf16>(bits.x, scale, scale);
+    const auto scale = both_halves(scale_pair_or_nan<kType>(bits.y, scale_selector(0)), half);
+    return expand<kType>(bits.x, scale, scale);
   }
 };
 

@@ -50,30 +50,41 @@ NIBBLAS_DEVICE Pair<kType> scale_pair(uint32_t scales, uint32_t selector) {
   }
 }
 
-// The eight codes of a word in pair order: (0,4) (1,5) (2,6) (3,7). Even pairs take `even_scale`.
+// The eight codes of a word in pair order: (0,4) (1,5) (2,6) (3,7). They are 2^126 times too small in bf16,
+// and 2^14 times in fp16.
 template <DType kType>
-NIBBLAS_DEVICE uint4 expand(uint32_t w, Pair<kType> even_scale, Pair<kType> odd_scale) {
-  constexpr uint32_t kCodeBits = kType == DType::bf16 ? 0x81C081C0 : 0x8E008E00;
-  const auto scaled = [](uint32_t bits, Pair<kType> scale) {
-    return as_word(__hmul2(as_pair<kType>(bits & kCodeBits), scale));
-  };
+NIBBLAS_DEVICE uint4 place_codes(uint32_t w) {
+  constexpr uint32_t kBits = kType == DType::bf16 ? 0x81C081C0 : 0x8E008E00;
   if constexpr (kType == DType::bf16) {
     const uint32_t low = ptx::select_bits(0x88008800, w << 8, w << 2);
     const uint32_t high = ptx::select_bits(0x88008800, w, w >> 6);
-    return {scaled(low << 4, even_scale), scaled(low, odd_scale), scaled(high << 4, even_scale),
-            scaled(high, odd_scale)};
+    return {low << 4 & kBits, low & kBits, high << 4 & kBits, high & kBits};
   } else {
     const uint32_t even = ptx::select_bits(0x80808080, w << 4, w << 1);
     const uint32_t odd = ptx::select_bits(0x80808080, w, w >> 3);
-    return {scaled(even << 8, even_scale), scaled(odd << 8, odd_scale), scaled(even, even_scale),
-            scaled(odd, odd_scale)};
+    return {even << 8 & kBits, odd << 8 & kBits, even & kBits, odd & kBits};
   }
 }
 
+template <DType kType>
+NIBBLAS_DEVICE uint4 times(uint4 pairs, Pair<kType> even, Pair<kType> odd) {
+  const auto product = [](uint32_t pair, Pair<kType> by) {
+    return as_word(__hmul2(as_pair<kType>(pair), by));
+  };
+  return {product(pairs.x, even), product(pairs.y, odd), product(pairs.z, even), product(pairs.w, odd)};
+}
+
+// The same codes, scaled. Even pairs take `even_scale`.
+template <DType kType>
+NIBBLAS_DEVICE uint4 expand(uint32_t w, Pair<kType> even_scale, Pair<kType> odd_scale) {
+  return times<kType>(place_codes<kType>(w), even_scale, odd_scale);
+}
+
 // As scale_pair(), but a NaN stays one.
-NIBBLAS_DEVICE Pair<DType::bf16> scale_pair_or_nan(uint32_t scales, uint32_t selector) {
+template <DType kType>
+NIBBLAS_DEVICE Pair<kType> scale_pair_or_nan(uint32_t scales, uint32_t selector) {
   const uint32_t is_nan = ((ptx::permute_bytes(scales, 0, selector) & 0x007F007F) + 0x00010001) & 0x00800080;
-  return as_pair<DType::bf16>(as_word(scale_pair<DType::bf16>(scales, selector)) | is_nan * 0xFF);
+  return as_pair<kType>(as_word(scale_pair<kType>(scales, selector)) | is_nan * 0xFF);
 }
 
 // The true values, in pair order, under the scale in the low byte. A NaN scale gives NaN.
@@ -82,9 +93,7 @@ NIBBLAS_DEVICE uint4 expand_exactly(uint32_t w, uint32_t scale_byte) {
   const auto scale = both_halves(scale_pair<kType>(scale_byte, scale_selector(0)), 0);
   constexpr uint32_t kRestore = kType == DType::bf16 ? 0x43004300 : 0x58005800;  // kExpandShrink
   const auto restore = as_pair<kType>((scale_byte & 0x7F) == kNanScale ? 0x7FFF7FFF : kRestore);
-  const uint4 small = expand<kType>(w, scale, scale);
-  const auto restored = [&](uint32_t pair) { return as_word(__hmul2(as_pair<kType>(pair), restore)); };
-  return {restored(small.x), restored(small.y), restored(small.z), restored(small.w)};
+  return times<kType>(expand<kType>(w, scale, scale), restore, restore);
 }
 
 // Eight 16-bit floats, from memory's order to pair order.

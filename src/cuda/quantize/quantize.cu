@@ -81,23 +81,14 @@ NIBBLAS_DEVICE uint8_t quantize_block(const Eight<kType> (&x)[2], float global_s
   return scale;
 }
 
-// A thread block takes 32 blocks of 16 from eight rows in each quarter of a panel, padding included, so
-// that it writes whole 128-byte lines of scales.
+// A tile is 32 blocks of 16 from eight rows in each quarter of a panel, padding included, so that it makes
+// whole 128-byte lines of scales.
 constexpr int kTileBlocks = 32, kTileRows = 8, kTilesInPanel = 32 / kTileRows;
 
-template <DType kType>
-__global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
-    const __grid_constant__ QuantizeParams p) {
-  const uint32_t tile_down = blockIdx.x / p.tiles_across;
-  const uint32_t block = blockIdx.x % p.tiles_across * kTileBlocks + threadIdx.x % kTileBlocks;
-  const uint32_t panel = tile_down / kTilesInPanel,
-                 in_panel = tile_down % kTilesInPanel * kTileRows + threadIdx.x / kTileBlocks;
-  ptx::release_next_grid();
-  ptx::wait_for_prior_grid();
-  const RowTile rows = rows_of_panel(p.groups, static_cast<int>(p.x.rows), panel);
+template <DType kType, bool kWritesPadding>
+NIBBLAS_DEVICE void quantize_tile(const QuantizeParams& p, RowTile rows, uint32_t tile, uint32_t block) {
   if (block / 4 * kAtomCols >= p.x.cols) return;
-
-  const uint32_t first_row = rows.first + in_panel;
+  const uint32_t in_panel = tile * kTileRows + threadIdx.x / kTileBlocks, first_row = rows.first + in_panel;
   const auto is_real = [&](int quarter) {
     return block * kBlock < p.x.cols && first_row + 32 * quarter < static_cast<uint32_t>(rows.end);
   };
@@ -109,12 +100,37 @@ __global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
     if (is_real(quarter))
       x[quarter][0].load(p.x.data, at, p.x_is_aligned), x[quarter][1].load(p.x.data, at + 8, p.x_is_aligned);
   }
-  uint8_t* scales = p.out.scales + swizzled_offset(panel * kPanelRows + in_panel, block, p.x.cols);
+  uint8_t* scales = p.out.scales + swizzled_offset(rows.first_of_scales + in_panel, block, p.x.cols);
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {
+    if (!kWritesPadding && !is_real(quarter)) continue;
     uint8_t* codes = p.out.codes + (first_row + 32 * quarter) * p.out.stride + block * (kBlock / 2);
     scales[offset_in_atom(32 * quarter)] =
         is_real(quarter) ? quantize_block(x[quarter], global_scale, codes, p.codes_are_aligned) : 0;
+  }
+}
+
+// A thread block takes one tile. But with a few tokens for many experts, nearly all is padding: then it
+// clears the height of a panel in wide stores, and takes those of its tiles that hold rows.
+template <DType kType, bool kMostlyPadding>
+__global__ __launch_bounds__(kTileBlocks* kTileRows) void quantize_tiles(
+    const __grid_constant__ QuantizeParams p) {
+  const uint32_t down = blockIdx.x / p.tiles_across, first_block = blockIdx.x % p.tiles_across * kTileBlocks;
+  const uint32_t panel = kMostlyPadding ? down : down / kTilesInPanel;
+  const uint32_t block = first_block + threadIdx.x % kTileBlocks;
+  ptx::release_next_grid();
+  ptx::wait_for_prior_grid();
+  const RowTile rows = rows_of_panel(p.groups, static_cast<int>(p.x.rows), panel);
+  if constexpr (kMostlyPadding) {
+    uint8_t* atoms = p.out.scales + swizzled_offset(rows.first_of_scales, first_block, p.x.cols);
+    if (first_block * kBlock + threadIdx.x * sizeof(uint4) / kAtomBytes * kAtomCols < p.x.cols)
+      reinterpret_cast<uint4*>(atoms)[threadIdx.x] = {};
+    __syncthreads();
+#pragma unroll 1
+    for (int tile = 0; tile < kTilesInPanel && tile * kTileRows < rows.end - rows.first; ++tile)
+      quantize_tile<kType, false>(p, rows, tile, block);
+  } else {
+    quantize_tile<kType, true>(p, rows, down % kTilesInPanel, block);
   }
 }
 
@@ -179,9 +195,15 @@ void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View
                          static_cast<uint32_t>(ceil_div(x.cols, kTileBlocks * kBlock)),
                          is_aligned(x),
                          (reinterpret_cast<size_t>(out.codes) | out.stride) % 8 == 0};
-  const int64_t blocks = panels_of_rows(x.rows, groups.count) * kTilesInPanel * p.tiles_across;
+  const int64_t columns_of_tiles = panels_of_rows(x.rows, groups.count) * p.tiles_across;
+  constexpr int kThreads = kTileBlocks * kTileRows;
   with_dtype(x.dtype, [&]<DType kType>() {
-    launch<quantize_tiles<kType>>(p, {.blocks = blocks, .threads = kTileBlocks * kTileRows}, queue);
+    if (x.rows < kTileRows * groups.count && gpu::is_aligned(out.scales, 0)) {
+      launch<quantize_tiles<kType, true>>(p, {.blocks = columns_of_tiles, .threads = kThreads}, queue);
+    } else {
+      launch<quantize_tiles<kType, false>>(
+          p, {.blocks = columns_of_tiles * kTilesInPanel, .threads = kThreads}, queue);
+    }
   });
 }
 

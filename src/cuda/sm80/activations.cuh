@@ -31,8 +31,7 @@ class ActivationStream {
       : reader_(p, rows, min(row(), rows.end - rows.first - 1), first_step * kStepK + 8 * group(0)),
         k_left_(static_cast<int>(p.k) - first_step * kStepK - 8 * group(0)) {}
 
-  template <int kSteps>
-  NIBBLAS_DEVICE void load_and_skip(Step& step) {
+  NIBBLAS_DEVICE void load(Step& step) const {
     constexpr int kStride = kAlone ? 8 : 8 * kThreadsInRow;
     if (k_left_ <= (kGroups - 1) * kStride) {
 #pragma unroll
@@ -44,8 +43,11 @@ class ActivationStream {
 #pragma unroll
       for (int i = 0; i < kGroups; ++i) step.groups[i] = reader_.load(i * kStride);
     }
-    reader_.skip(kSteps * kStepK);
-    k_left_ -= kSteps * kStepK;
+  }
+
+  NIBBLAS_DEVICE void skip(int steps) {
+    reader_.skip(steps * kStepK);
+    k_left_ -= steps * kStepK;
   }
 
   static NIBBLAS_DEVICE void share(const Step& step, SharedActivations<C.tile_m>& shared) {

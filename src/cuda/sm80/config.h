@@ -8,7 +8,7 @@
 namespace nibblas::gpu::sm80 {
 
 struct Config {
-  int tile_m;          // A multiple of 8.
+  int tile_m;          // 1, or a multiple of 8.
   int row_warps;       // Warps side by side in N, each on 32 rows of B. They share one copy of A.
   int k_warps;         // Such teams of warps, which take turns at the steps of K.
   int blocks_per_sm;   // Caps the registers.
@@ -20,6 +20,10 @@ struct Config {
 };
 
 inline constexpr std::array kCompiled{
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 105},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 115},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 108},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 115},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 135},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 134},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 136},

@@ -36,17 +36,19 @@ class WeightStream {
   }
 
   // Past K, `step` keeps what it held: any bits expand to finite values, and A is zero there.
-  template <int kSteps>
-  NIBBLAS_DEVICE void load_and_skip(WeightStep& step) {
+  NIBBLAS_DEVICE void load(WeightStep& step) const {
     if (k_left_ > 0) {
 #pragma unroll
       for (int r = 0; r < 4; ++r) step.codes[r] = ptx::load_streaming(codes_[r]);
       step.scales = ptx::load_streaming(scales_);
     }
+  }
+
+  NIBBLAS_DEVICE void skip(int steps) {
 #pragma unroll
-    for (const uint8_t*& codes : codes_) codes += kSteps * kRowBytes;
-    scales_ += kSteps * kPanelStepBytes;
-    k_left_ -= kSteps * kStepK;
+    for (const uint8_t*& codes : codes_) codes += steps * kRowBytes;
+    scales_ += steps * kPanelStepBytes;
+    k_left_ -= steps * kStepK;
   }
 
  private:
