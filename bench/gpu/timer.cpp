@@ -1,6 +1,7 @@
 #include "bench/gpu/timer.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 
 namespace nibblas::bench {
@@ -27,10 +28,19 @@ std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const Contender& co
   return {replay, cudaGraphExecDestroy};
 }
 
+// One for the life of the process. In any stream but its first, a launch that does not start early takes
+// about 0.2 us longer on an H200, which would slow the peers and not us.
+cudaStream_t stream_of_device(int device) {
+  static std::map<int, cudaStream_t> streams;
+  cudaStream_t& stream = streams[device];
+  if (stream == nullptr) check(cudaStreamCreate(&stream), "create a stream");
+  return stream;
+}
+
 }  // namespace
 
-Timer::Timer(int device) : device_(device), scope_(device), stamps_(device, 2 * sizeof(Stamp)) {
-  check(cudaStreamCreate(&stream_), "create a stream");
+Timer::Timer(int device)
+    : device_(device), scope_(device), stream_(stream_of_device(device)), stamps_(device, 2 * sizeof(Stamp)) {
   check(cudaEventCreate(&start_), "create an event");
   check(cudaEventCreate(&end_), "create an event");
 }
@@ -38,7 +48,6 @@ Timer::Timer(int device) : device_(device), scope_(device), stamps_(device, 2 * 
 Timer::~Timer() {
   cudaEventDestroy(end_);
   cudaEventDestroy(start_);
-  cudaStreamDestroy(stream_);
 }
 
 double Timer::elapsed_us(const std::function<void()>& work) {

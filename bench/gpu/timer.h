@@ -28,7 +28,7 @@ inline constexpr Effort kFull{.rounds = 7, .round_us = 12000, .least_calls = 1, 
 inline constexpr Effort kArticle{
     .rounds = 1, .round_us = 0, .least_calls = 20, .most_calls = 20, .warm_ups = 3};
 
-// Owns a stream on a device, which stays current for as long as the timer lives.
+// Its device stays current for as long as it lives.
 class Timer {
  public:
   explicit Timer(int device);
@@ -48,7 +48,7 @@ class Timer {
 
   int device_;
   gpu::DeviceScope scope_;
-  cudaStream_t stream_ = nullptr;
+  cudaStream_t stream_;
   cudaEvent_t start_ = nullptr, end_ = nullptr;
   Buffer stamps_;
 };
