@@ -66,7 +66,7 @@ void add_sm90(std::vector<Entry>& entries) {
          .tile_m = c.tile_m,
          .tile_n = c.tile_n * c.blocks(),
          .max_splits = c.paired ? 1 : kMaxClusterSplits,
-         .takes_fp4 = !direct,
+         .takes_fp4 = !direct || c.expands_a(),
          .takes_floats = !fp8,
          .prepares_a = !direct,
          .in_fp8 = fp8});
@@ -75,15 +75,13 @@ void add_sm90(std::vector<Entry>& entries) {
 
 void add_sm80(std::vector<Entry>& entries) {
   for (int kernel = 0; const sm80::Config& c : sm80::kCompiled) {
-    entries.push_back(
-        {.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) +
-                 (c.depth > 1 ? "-deep" : ""),
-         .backend = Backend::sm80,
-         .kernel = kernel++,
-         .tile_m = c.tile_m,
-         .tile_n = c.tile_n(),
-         // Many blocks to an SM suit a wide N. A narrow one is better served by more warps on K.
-         .max_splits = c.blocks_per_sm > 4 ? 1 : kMaxClusterSplits});
+    entries.push_back({.name = tile_name(c.tile_m, c.tile_n()) + "-k" + std::to_string(c.k_warps) +
+                               (c.depth > 1 ? "-deep" : ""),
+                       .backend = Backend::sm80,
+                       .kernel = kernel++,
+                       .tile_m = c.tile_m,
+                       .tile_n = c.tile_n(),
+                       .max_splits = c.can_split() ? kMaxClusterSplits : 1});
   }
 }
 

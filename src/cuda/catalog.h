@@ -8,7 +8,6 @@
 
 namespace nibblas::gpu {
 
-inline constexpr int kMaxClusterSplits = 8;
 inline constexpr int kMaxSplits = 16;
 
 // A compiled kernel under a name. Several names may share a kernel, and differ in how it is launched.

@@ -58,44 +58,53 @@ double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) 
 
 // From here on the constants are fitted to timings of every plan on an H200, except for estimates of
 // the FP8 passes, the MMA rates of other cards, and the share of a split's cost that other back ends pay.
-double sm90_cycles(const sm90::Config& c, const Load& load) {
-  return load.blocks_on_sm * (load.steps * c.step_cycles + 5130 + 0.0262 * c.tile_m * c.tile_n);
+double sm90_cycles(const sm90::Config& c, const Load& load, const Task& task) {
+  const double area = c.tile_m * c.tile_n;
+  const double step = c.step_cycles + (task.a_is_fp4 && c.expands_a() ? 4 * c.tile_m : 0);
+  const double start_and_end = c.teams > 1 ? 4170 + 0.0839 * area : 5130 + 0.0262 * area;
+  return load.blocks_on_sm * (std::max<double>(load.steps, c.teams) * step + start_and_end);
 }
 
 // A warp's steps follow each other at the latency of memory, unless the SM has too many to issue.
 double sm80_cycles(const sm80::Config& c, const Load& load, const Task& task, const Card& card) {
   const double rows =
       std::min(1.0, static_cast<double>(task.m) / std::max<int>(load.grid.tiles_m, 1) / c.tile_m);
-  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.2 : 1 + 0.148 * rows);
+  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.08 : 1 + 0.0807 * rows);
   const double cycles_per_mma = card.device->capability <= 80 || card.is_hopper() ? 8 : 24;
   const double step = std::max(issue, c.row_warps * c.tile_m / 2.0 * cycles_per_mma);
   const double turns = std::max(std::ceil(load.steps / c.k_warps) / c.depth, 1.0);
   const double waves = std::ceil(load.blocks_on_sm / c.blocks_per_sm);
   // Blocks that start early fill whichever SMs come free first, so the busiest tends to be full.
-  const double busiest = load.blocks_on_sm + 0.812 * std::max(c.blocks_per_sm - load.blocks_on_sm, 0.0);
-  return waves * 2920 + both(waves * turns * 2040, busiest * load.steps * step);
+  const double busiest = load.blocks_on_sm + 0.841 * std::max(c.blocks_per_sm - load.blocks_on_sm, 0.0);
+  return waves * 2250 + both(waves * turns * 1450, busiest * load.steps * step);
+}
+
+// Adding up a split of K in a cluster.
+double cluster_cycles(const Entry& entry, const Load& load) {
+  const double splits = load.grid.splits, moved = entry.tile_m * entry.tile_n * (1 - 1 / splits);
+  if (entry.backend == Backend::sm80)
+    return std::ceil(load.blocks_on_sm / sm80::kCompiled.at(entry.kernel).blocks_per_sm) *
+           (379 + 168 * splits);
+  const bool by_inbox = sm90::kCompiled.at(entry.kernel).teams > 1;
+  return load.blocks_on_sm *
+         (by_inbox ? 749 + 186 * splits + 0.201 * moved : 608 + 255 * splits + 0.323 * moved);
 }
 
 // What comes before the stream of B starts, or after it ends.
 double serial_cycles(const Entry& entry, const Load& load, const Task& task, const Card& card) {
-  const double splits = load.grid.splits;
-  double cycles = entry.backend == Backend::sm90 ? 0 : 2270;
   if (entry.in_fp8) return 10000 + 0.001 * static_cast<double>((task.m + task.n) * task.k);
   const auto size_of_a = static_cast<double>(task.m * task.k);
-  if (entry.prepares_a)
-    cycles += 844 + 0.00324 * std::min(size_of_a, 1e6) + size_of_a * (task.a_is_fp4 ? 0.00162 : 0.00232);
-  if (splits == 1) return cycles;
-  if (!card.splits_in_cluster(entry, load.grid)) {
-    // The Hopper kernel leaves its quick epilogue to write the sums. The others pay only for the extra pass.
-    const double pass = 4440 + 0.00262 * splits * static_cast<double>(task.m * task.n);
-    return cycles + (entry.backend == Backend::sm90 ? 1 : 0.85) * pass;
+  double cycles = 2390;
+  if (entry.prepares_a) {
+    cycles = 844 + 0.00324 * std::min(size_of_a, 1e6) + size_of_a * (task.a_is_fp4 ? 0.00162 : 0.00232);
+  } else if (entry.backend == Backend::sm90) {
+    cycles = sm90::kCompiled.at(entry.kernel).teams > 1 ? 446 : 0;
   }
-  if (entry.backend == Backend::sm90) {
-    return cycles +
-           load.blocks_on_sm * (608 + 255 * splits + 0.323 * entry.tile_m * entry.tile_n * (1 - 1 / splits));
-  }
-  return cycles +
-         std::ceil(load.blocks_on_sm / sm80::kCompiled.at(entry.kernel).blocks_per_sm) * (615 + 251 * splits);
+  if (load.grid.splits == 1) return cycles;
+  if (card.splits_in_cluster(entry, load.grid)) return cycles + cluster_cycles(entry, load);
+  // The Hopper kernel leaves its quick epilogue to write the sums. The others pay only for the extra pass.
+  const double pass = 4440 + 0.00262 * load.grid.splits * static_cast<double>(task.m * task.n);
+  return cycles + (entry.backend == Backend::sm90 ? 1 : 0.85) * pass;
 }
 
 }  // namespace
@@ -129,7 +138,7 @@ double estimated_us(const Plan& plan, const Task& task, const Card& card) {
                   static_cast<double>(ceil_div(grid.size(), std::max(workers, 1)))};
   const double cycles =
       entry.backend == Backend::sm120  ? sm120_cycles(sm120::kCompiled.at(entry.kernel), load, card)
-      : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load)
+      : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load, task)
                                        : sm80_cycles(sm80::kCompiled.at(entry.kernel), load, task, card);
   const double memory_us =
       matrices_of_b * static_cast<double>(task.n * task.k) * kFp4Bytes / (0.873 * card.device->bytes_per_us);

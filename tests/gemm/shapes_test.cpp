@@ -96,6 +96,24 @@ TEST_P(Shapes, DrawnAtRandom) {
             << " calls checked\n";
 }
 
+using Splits = BackendTest;
+INSTANTIATE_TEST_SUITE_P(On, Splits, kGpuBackends, backend_label);
+
+// Which block of a cluster adds up which rows depends on the split.
+TEST_P(Splits, OfEverySizeAreRight) {
+  for (const TypeOfA a : types()) {
+    const Trial trial{.m = 45, .n = 520, .k = 2592, .a = a, .data = Data::wide, .bias = true};
+    Rig rig(trial, device_);
+    for (Variant variant : variants(a)) {
+      if (variant.config.ends_with("split=1")) continue;
+      for (const char splits : {'2', '4', '5', '6', '7', '8'}) {
+        variant.config.back() = splits;
+        EXPECT_EQ(run_variant(rig, variant), "") << variant.label() << " at " << describe(trial);
+      }
+    }
+  }
+}
+
 using Slabs = BackendTest;
 INSTANTIATE_TEST_SUITE_P(On, Slabs, kGpuBackends, backend_label);
 

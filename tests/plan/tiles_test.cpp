@@ -23,6 +23,15 @@ TEST(Divisor, EqualsDivisionUpToTwoToThe31) {
   }
 }
 
+TEST(Tiles, AStageHoldsJustThePanelsThatATileCanTouch) {
+  for (int rows = 8; rows <= 256; rows += 8) {
+    int most = 0;
+    for (int first = 0; first < kPanelRows * rows; first += rows)
+      most = std::max(most, (first + rows - 1) / kPanelRows - first / kPanelRows + 1);
+    EXPECT_EQ(panels_of(rows), most) << rows;
+  }
+}
+
 TEST(Tiles, VisitEveryStepOfEveryTileOnce) {
   std::mt19937 random(1);
   const auto up_to = [&](int most) { return static_cast<int>(random() % most) + 1; };

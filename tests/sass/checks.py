@@ -66,3 +66,10 @@ def keeps_wgmma_in_flight(kernel):
     """Where ptxas serialises wgmma, it waits for all of them after each one."""
     waits = [i for i in kernel.steady_loop(WGMMA).code if i.opcode.startswith("WARPGROUP.DEPBAR")]
     return not any(wait.operands.split()[-1] == "0x0" for wait in waits)
+
+
+def releases_a_stage_a_turn_late(kernel):
+    """At the top of the loop, the last turn's loads have all been used. Anywhere else it needs a fence."""
+    loop = kernel.steady_loop("HMMA")
+    top = loop.code[: loop.first("LDS")]
+    return sum(i.opcode.startswith("SYNCS.ARRIVE") for i in top) == loop.count("SYNCS.ARRIVE") == 1

@@ -14,11 +14,25 @@ from sass import Kernel, read_kernels
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("NIBBLAS_BUILD", "build")
 
+
+def sm90_kernels(by_warps):
+    configs = re.search(r"kCompiled\{(.*?)\};", (ROOT / "src/cuda/sm90/config.h").read_text(), re.DOTALL)[1]
+    configs = re.findall(r"by_warps\(|Config\{[^}]*", configs)
+    indices = [
+        str(i)
+        for i, config in enumerate(configs)
+        if bool(re.search(r"by_warps|Mma::warp\b", config)) == by_warps
+    ]
+    return f"4sm904gemmILm({'|'.join(indices)})E"
+
+
 # The architecture, as NIBBLAS_CUDA_ARCHS names it, and a pattern for the mangled names.
 NOT_LAUNCHED_EARLY = "7reorder"
 FAMILIES = {
     "sm120": ("120f", "5sm1204gemm"),
     "sm90": ("90a", "4sm904gemm"),
+    "sm90 by warpgroups": ("90a", sm90_kernels(by_warps=False)),
+    "sm90 by warps": ("90a", sm90_kernels(by_warps=True)),
     "dependent on sm_120": ("120f", f"^(?!.*({NOT_LAUNCHED_EARLY}))"),
     "dependent on sm_90a": ("90a", f"^(?!.*({NOT_LAUNCHED_EARLY}))"),
 }
@@ -84,10 +98,19 @@ RULES = [
         [drop(checks.PROXY_FENCE), drop("SYNCS.ARRIVE"), fence_before_the_loads],
     ),
     ("sm120", checks.has_a_lean_loop, [pad_each_mma]),
-    ("sm90", checks.uses_wgmma, [turn(checks.WGMMA, "HMMA")]),
+    ("sm90 by warpgroups", checks.uses_wgmma, [turn(checks.WGMMA, "HMMA")]),
     ("sm90", checks.has_no_spill, SPILLS),
     ("sm90", checks.moves_registers, DROPPED_SETMAXNREG),
-    ("sm90", checks.keeps_wgmma_in_flight, [turn("WARPGROUP.DEPBAR", "WARPGROUP.DEPBAR.LE", " gsb0, 0x0 ")]),
+    (
+        "sm90 by warpgroups",
+        checks.keeps_wgmma_in_flight,
+        [turn("WARPGROUP.DEPBAR", "WARPGROUP.DEPBAR.LE", " gsb0, 0x0 ")],
+    ),
+    (
+        "sm90 by warps",
+        checks.releases_a_stage_a_turn_late,
+        [drop("SYNCS.ARRIVE"), turn("HMUL2", "SYNCS.ARRIVE")],
+    ),
     ("dependent on sm_120", checks.waits_for_prior_grid, [drop("ACQBULK")]),
     ("dependent on sm_90a", checks.waits_for_prior_grid, [drop("ACQBULK")]),
 ]

@@ -59,17 +59,15 @@ class GroupReader {
     }
   }
 
-  // Four groups in a row, from a multiple of 32.
-  NIBBLAS_DEVICE void load_chunk(Group<kInput> (&groups)[4]) const {
-    if constexpr (kInput == Input::fp4) {
-      const uint4 codes = *reinterpret_cast<const uint4*>(values_);
-      const uint32_t scales = *reinterpret_cast<const uint16_t*>(scale_);
+  // Four groups of NVFP4 in a row, from a multiple of 32. Scales of zero stand for what lies past `k_left`.
+  NIBBLAS_DEVICE void load_codes(Group<kInput> (&groups)[4], int k_left) const {
+    uint4 codes = {};
+    uint32_t scales = 0;
+    if (k_left > 0) codes = *reinterpret_cast<const uint4*>(values_);
+    if (k_left > kBlock) scales = *reinterpret_cast<const uint16_t*>(scale_);
+    if (k_left == kBlock) scales = *scale_;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) groups[i].bits = make_uint4(word(codes, i), scales, 0, 0);
-    } else {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) groups[i] = load(8 * i);
-    }
+    for (int i = 0; i < 4; ++i) groups[i].bits = make_uint4(word(codes, i), scales, 0, 0);
   }
 
   NIBBLAS_DEVICE void prefetch() const {

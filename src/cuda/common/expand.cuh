@@ -102,6 +102,14 @@ NIBBLAS_DEVICE uint4 in_pair_order(uint4 v) {
           __byte_perm(v.y, v.w, 0x7632)};
 }
 
+// One of the two MMAs for a word of codes from each of two rows. All three operands are in pair order.
+template <DType kType>
+NIBBLAS_DEVICE void mma_half(float (&sums)[4], int half, uint4 upper, uint4 lower, uint4 x) {
+  const int i = 2 * half;
+  ptx::mma_m16n8k16<kType>(sums, {word(upper, i), word(lower, i), word(upper, i + 1), word(lower, i + 1)},
+                           word(x, i), word(x, i + 1));
+}
+
 // Two sums rounded to a 16-bit type, the first in the low half.
 template <DType kType>
 NIBBLAS_DEVICE uint32_t pack(float low, float high) {

@@ -30,11 +30,14 @@ struct Ring {
   uint64_t full[kStages];
   uint64_t empty[kStages];
 
-  // One warp calls this, and then the block (or the cluster) synchronises.
-  NIBBLAS_DEVICE void init(uint32_t releases, uint32_t commits = 1) {
+  // Each of kWarps warps calls this, and then the block (or the cluster) synchronises.
+  template <int kWarps = 1>
+  NIBBLAS_DEVICE void init(uint32_t releases, uint32_t commits = 1, int warp = 0) {
     if (!ptx::elect()) return;
 #pragma unroll
-    for (int i = 0; i < kStages; ++i) {
+    for (int turn = 0; turn < ceil_div(kStages, kWarps); ++turn) {
+      const int i = turn * kWarps + warp;
+      if (i >= kStages) break;
       ::cuda::ptx::mbarrier_init(&full[i], commits);
       ::cuda::ptx::mbarrier_init(&empty[i], releases);
     }

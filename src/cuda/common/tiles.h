@@ -10,8 +10,13 @@ inline constexpr int kStepK = 128;            // Every kernel walks K in steps o
 inline constexpr int kRowBytes = kStepK / 2;  // The codes of one row for one step,
 inline constexpr int kPanelStepBytes = kStepK / kAtomCols * kAtomBytes;  // and the scales of one panel.
 
-// A tile starts 0 or 64 rows into a panel of scales, and a stage holds every panel that it touches, whole.
-NIBBLAS_HD constexpr int panels_of(int tile_rows) { return ceil_div(tile_rows, kPanelRows); }
+inline constexpr int kMaxClusterSplits = 8;
+
+// A stage holds every panel of scales that a tile may touch, whole. Tiles start at multiples of `grain`.
+NIBBLAS_HD constexpr int panels_of(int tile_rows) {
+  const int grain = (tile_rows | kPanelRows) & -(tile_rows | kPanelRows);
+  return ceil_div(kPanelRows - grain + tile_rows, kPanelRows);
+}
 
 // The rows of A and D that one row of tiles covers.
 struct alignas(16) RowTile {

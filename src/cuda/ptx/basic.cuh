@@ -30,6 +30,11 @@ NIBBLAS_DEVICE T& dynamic_shared() {
 // Hides how a value was made, so that the compiler keeps it in a register instead of remaking it in a loop.
 NIBBLAS_DEVICE uint32_t kept(uint32_t value) { return __shfl_sync(~0U, value, lane()); }
 
+template <class T>
+NIBBLAS_DEVICE T* kept(T* pointer) {
+  return reinterpret_cast<T*>(__shfl_sync(~0U, reinterpret_cast<size_t>(pointer), lane()));
+}
+
 // The same for a place in shared memory, whose address is otherwise remade from a slow special register.
 template <class T>
 NIBBLAS_DEVICE T& kept_in_shared(T& object) {
@@ -83,6 +88,31 @@ NIBBLAS_DEVICE uint32_t load_shared(uint32_t address) {
   return word;
 }
 
+NIBBLAS_DEVICE float4 load_shared_floats(uint32_t address) {
+  float4 v;
+  asm volatile("ld.shared.v4.f32 {%0,%1,%2,%3}, [%4];"
+               : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+               : "r"(address));
+  return v;
+}
+
+NIBBLAS_DEVICE void store_shared(uint32_t address, float v) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(v) : "memory");
+}
+NIBBLAS_DEVICE void store_shared(uint32_t address, float4 v) {
+  asm volatile("st.shared.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(address), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+               : "memory");
+}
+
+// For a pointer whose origin the compiler cannot see.
+NIBBLAS_DEVICE void store_global(void* to, float4 v) {
+  asm volatile("st.global.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+               : "memory");
+}
+NIBBLAS_DEVICE void store_global(void* to, uint2 v) {
+  asm volatile("st.global.v2.b32 [%0], {%1,%2};" ::"l"(to), "r"(v.x), "r"(v.y) : "memory");
+}
+
 NIBBLAS_DEVICE uint4 load_matrices(uint32_t row_address) {
   uint4 v;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
@@ -131,25 +161,6 @@ NIBBLAS_DEVICE void barrier_sync(int id, int threads) {
 }
 NIBBLAS_DEVICE void barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
-// A barrier for the whole cluster. It publishes only shared memory, which spares a fence for the whole GPU.
-NIBBLAS_DEVICE void cluster_sync() {
-  asm volatile(
-      "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; "
-      "barrier.cluster.wait;" ::
-          : "memory");
-}
-
-// Reads the same address in the shared memory of another block of the cluster.
-NIBBLAS_DEVICE float4 load_from_block(int rank, uint32_t address) {
-  float4 v;
-  asm volatile(
-      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %4, %5;"
-      "ld.shared::cluster.v4.f32 {%0,%1,%2,%3}, [remote]; }"
-      : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
-      : "r"(address), "r"(rank));
-  return v;
 }
 
 // All four warps of a warpgroup must ask for the same count. Growing waits for others to shrink.

@@ -33,12 +33,12 @@ class ActivationStream {
 
   NIBBLAS_DEVICE void load(Step& step) const {
     constexpr int kStride = kAlone ? 8 : 8 * kThreadsInRow;
-    if (k_left_ <= (kGroups - 1) * kStride) {
+    if constexpr (kAlone && kInput == Input::fp4) {
+      reader_.load_codes(step.groups, k_left_);
+    } else if (k_left_ <= (kGroups - 1) * kStride) {
 #pragma unroll
       for (int i = 0; i < kGroups; ++i)
         step.groups[i] = k_left_ > i * kStride ? reader_.load(i * kStride) : Group<kInput>{};
-    } else if constexpr (kAlone) {
-      reader_.load_chunk(step.groups);
     } else {
 #pragma unroll
       for (int i = 0; i < kGroups; ++i) step.groups[i] = reader_.load(i * kStride);

@@ -17,20 +17,26 @@ struct Config {
 
   [[nodiscard]] NIBBLAS_HD constexpr int tile_n() const { return 32 * row_warps; }
   [[nodiscard]] NIBBLAS_HD constexpr int threads() const { return 32 * row_warps * k_warps; }
+  // Many blocks to an SM suit a wide N. A narrow one is better served by more warps on K.
+  [[nodiscard]] NIBBLAS_HD constexpr bool can_split() const { return blocks_per_sm <= 4; }
+  // Enough to hold the epilogue's addresses and factors through the main loop.
+  [[nodiscard]] NIBBLAS_HD constexpr bool has_spare_registers() const {
+    return tile_m <= 8 && threads() * blocks_per_sm <= 512;
+  }
 };
 
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 105},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 101},
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 115},
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 108},
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 115},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 135},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 134},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 136},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 145},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 146},
-    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 429},
-    Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1, .step_cycles = 1060},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 119},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 138},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 156},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 132},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 132},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 148},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 166},
+    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 448},
+    Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1, .step_cycles = 1050},
     Config{.tile_m = 64, .row_warps = 8, .k_warps = 1, .blocks_per_sm = 1, .depth = 2, .step_cycles = 4700},
 };
 

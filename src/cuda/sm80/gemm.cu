@@ -2,8 +2,8 @@
 //
 // With a small tile_m it is the decode kernel, bound by the memory that streams B; with a large one it is
 // the W4A16 path of cards that have no wgmma. B is the MMA's 16-row operand, so M is padded to 8, not 16.
-#include "cuda/common/finish.cuh"
 #include "cuda/common/launch.h"
+#include "cuda/common/tile_writer.cuh"
 #include "cuda/sm80/multiply.cuh"
 #include "cuda/sm80/multiply_row.cuh"
 
@@ -16,25 +16,16 @@ struct Params {
 };
 
 template <Config C>
-union Shared {
-  // A team alternates between two copies, so that one barrier a step is enough.
-  SharedActivations<C.tile_m> a[C.row_warps > 1 ? C.k_warps : 1][2];
-  TileSums<C.k_warps, C.tile_m, C.tile_n()> sums;
-};
+struct Shared {
+  using Sums = TileSums<C.k_warps, C.tile_m, C.tile_n(), C.threads()>;
 
-// The teams' sums meet in shared memory, and go from there to D.
-template <Config C, class Sums>
-NIBBLAS_DEVICE void write_tile(const Params& p, Shared<C>& shared, const Sums& sums, float restore,
-                               const Tile& tile, uint32_t warp) {
-  const uint32_t row_warp = warp % C.row_warps, team = warp / C.row_warps,
-                 first_slot = tile.tile_n * C.row_warps;
-  if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
-  sums.store(&shared.sums.sums[team][0][32 * row_warp], shared.sums.kPitch);
-  const Cluster cluster = p.in_cluster ? Cluster{p.grid.splits, tile.slice} : Cluster{1, 0};
-  shared.sums.template write<C.threads()>(
-      p.problem, restore, cluster, tile.rows, p.in_cluster ? 0 : tile.slice * p.problem.m,
-      [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
-}
+  union {
+    // A team alternates between two copies, so that one barrier a step is enough.
+    SharedActivations<C.tile_m> a[C.row_warps > 1 ? C.k_warps : 1][2];
+    Sums sums;
+  };
+  typename Sums::Inbox inbox;  // Last, since only a cluster is given the memory for it.
+};
 
 // nvcc cannot name a Config in a kernel's own template arguments, so the kernel takes its index.
 template <size_t kIndex>
@@ -44,10 +35,14 @@ template <size_t kIndex, Input kInput>
 __global__ __launch_bounds__(kConfig<kIndex>.threads(),
                              kConfig<kIndex>.blocks_per_sm) void gemm(const __grid_constant__ Params p) {
   constexpr Config C = kConfig<kIndex>;
+  using Sums = typename Shared<C>::Sums;
   auto& shared = ptx::dynamic_shared<Shared<C>>();
   const Work work = p.grid.at(blockIdx.x);
   const uint32_t warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
   const uint32_t first_slot = work.tile_n * C.row_warps;
+  const auto cluster = [&] {
+    return C.can_split() && p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
+  };
   ptx::release_next_grid();
 
   // A plain GEMM gets ready while the prior kernel finishes. A grouped one must wait to learn its rows.
@@ -61,15 +56,29 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   if (!grouped) {
     prefetch_weights<C.row_warps, C.threads() / 32>(p.problem.b, first_slot, work.first_step,
                                                     min(work.steps, C.k_warps * C.depth));
+    if (Sums::kIsSent) shared.inbox.open(cluster(), warp == 1);
     ptx::wait_for_prior_grid();
   }
 
-  const int count = (work.steps - team + C.k_warps - 1) / C.k_warps;
-  const float restore = restoring_factor(kInput == Input::fp4);
-  if constexpr (C.tile_m == 1) {
-    write_tile(p, shared, multiply_row<C>(a, b, count), restore, tile, warp);
+  Steps<C, Activations> steps(a, b, (work.steps - team + C.k_warps - 1) / C.k_warps);
+  const auto make_writer = [&] {
+    return typename Sums::Writer(p.problem, shared.sums, &shared.inbox, cluster(), warp, tile.rows,
+                                 !C.can_split() || p.in_cluster ? 0 : work.slice * p.problem.m,
+                                 restoring_factor(kInput == Input::fp4),
+                                 [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
+  };
+  const auto multiply_to_shared = [&] {
+    const auto sums = multiply(steps, team, shared.a);
+    if (C.row_warps > 1) __syncthreads();  // The sums are about to overwrite A.
+    sums.store(&shared.sums.sums[team][0][32 * row_warp], Sums::kPitch);
+  };
+  if constexpr (C.has_spare_registers()) {
+    auto writer = make_writer();
+    multiply_to_shared();
+    writer.write();
   } else {
-    write_tile(p, shared, multiply(a, b, count, team, shared.a), restore, tile, warp);
+    multiply_to_shared();
+    make_writer().write();
   }
 }
 
@@ -79,11 +88,12 @@ void launch(int kernel, const Job& job) {
       kernel * 3 + static_cast<int>(input_of(job.problem)), [&]<size_t kIndex>() {
         constexpr Config C = kConfig<kIndex / 3>;
         static_assert(sizeof(Shared<C>) <= 101376, "the least that a supported card offers");
+        const bool needs_inbox = job.in_cluster && job.grid.splits > 1;
         gpu::launch<gemm<kIndex / 3, static_cast<Input>(kIndex % 3)>>(
             p,
             {.blocks = job.grid.size(),
              .threads = C.threads(),
-             .shared_bytes = sizeof(Shared<C>),
+             .shared_bytes = static_cast<int>(needs_inbox ? sizeof(Shared<C>) : offsetof(Shared<C>, inbox)),
              .cluster = job.in_cluster ? int{job.grid.splits} : 1,
              .dependent = job.dependent},
             job.queue);

@@ -47,13 +47,13 @@ NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, uint
 }
 
 template <Config C, Input kInput>
-NIBBLAS_DEVICE Accumulator<C> multiply(ActivationStream<C, kInput> a, WeightStream b, int count, int team,
+NIBBLAS_DEVICE Accumulator<C> multiply(Steps<C, ActivationStream<C, kInput>>& steps, int team,
                                        SharedActivations<C.tile_m> (*copies)[2]) {
   using Activations = ActivationStream<C, kInput>;
   Accumulator<C> acc{};
   const uint32_t selector = ptx::kept(scale_selector(ptx::lane() % 2 * 2));
   const int g = ptx::lane() / 4, c = ptx::lane() % 4;
-  for_each_step<C>(a, b, count, [&](const WeightStep& weights, const Activations::Step& x, int turn) {
+  steps.for_each([&](const WeightStep& weights, const Activations::Step& x, int turn) {
     if constexpr (Activations::kAlone) {
       multiply_step<C, mma_type(kInput)>(acc, weights, selector,
                                          [&](int, int w) { return x.groups[w].pairs(w / 2); });

@@ -62,7 +62,7 @@ NIBBLAS_DEVICE float2 scales_of(const WeightStep& b, int h, int block, uint32_t 
 
 // With kScaleCodes, bf16 codes are scaled first after all, as for any other tile.
 template <Config C, Input kInput, bool kScaleCodes>
-NIBBLAS_DEVICE float sum_row(RowStream<kInput>& a, WeightStream& b, int count) {
+NIBBLAS_DEVICE float sum_row(Steps<C, RowStream<kInput>>& steps) {
   constexpr DType kType = kInput == Input::bf16 ? DType::bf16 : DType::f16;
   const uint32_t selector = ptx::kept(0x5410 + ptx::lane() % 2 * 0x2222);
   const auto codes = [](uint32_t w, float scale) {
@@ -71,7 +71,7 @@ NIBBLAS_DEVICE float sum_row(RowStream<kInput>& a, WeightStream& b, int count) {
     return expand<DType::bf16>(w, pair, pair);
   };
   float sums[4] = {};
-  for_each_step<C>(a, b, count, [&](const WeightStep& weights, const RowStream<kInput>::Step& step, int) {
+  steps.for_each([&](const WeightStep& weights, const RowStream<kInput>::Step& step, int) {
     uint4 x[2] = {step.groups[0].template pairs<kType>(), step.groups[1].template pairs<kType>()};
     if constexpr (kType == DType::bf16 && !kScaleCodes) {
       const auto lift = as_pair<kType>(0x66806680);  // 2^78, or the products would underflow.
@@ -97,16 +97,16 @@ NIBBLAS_DEVICE float sum_row(RowStream<kInput>& a, WeightStream& b, int count) {
 
 // Its factors leave the sum as small as expand() would.
 template <Config C, Input kInput>
-NIBBLAS_DEVICE RowSum multiply_row(RowStream<kInput> a, WeightStream b, int count) {
-  const float sum = sum_row<C, kInput, false>(a, b, count);
+NIBBLAS_DEVICE RowSum multiply(Steps<C, RowStream<kInput>>& steps, int /*team*/, void* /*shared*/) {
+  const float sum = sum_row<C, kInput, false>(steps);
   if constexpr (kInput != Input::bf16) {
     return {sum * 0x1p15F};
   } else {
     // bf16 has no range to spare: the lift overflows from 2^50, and too little of it underflows. Both show in
     // the sum, and the warp then starts again the slow way.
     if (__all_sync(~0U, fabsf(sum) >= 0x1p-96F && fabsf(sum) < INFINITY)) return {sum * 0x1p49F};
-    a.skip(-count * C.k_warps), b.skip(-count * C.k_warps);
-    return {sum_row<C, kInput, true>(a, b, count)};
+    steps.start_again();
+    return {sum_row<C, kInput, true>(steps)};
   }
 }
 

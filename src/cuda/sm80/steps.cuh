@@ -6,37 +6,53 @@
 
 namespace nibblas::gpu::sm80 {
 
-// Calls `body(b's step, a's step, turn)` for each of `count` turns, and leaves both streams after the last.
-template <Config C, class Activations, class Body>
-NIBBLAS_DEVICE void for_each_step(Activations& a, WeightStream& b, int count, Body body) {
+template <Config C, class Activations>
+class Steps {
+ public:
+  // Starts the first loads.
+  NIBBLAS_DEVICE Steps(Activations a, WeightStream b, int count) : a_(a), b_(b), count_(count) { start(); }
+
+  // Calls `body(b's step, a's step, turn)` for each turn.
+  template <class Body>
+  NIBBLAS_DEVICE void for_each(Body body) {
+#pragma unroll 1
+    for (int done = 0; done < count_; done += C.depth) {
+#pragma unroll
+      for (int i = 0; i < C.depth && (i == 0 || done + i < count_); ++i) {
+        body(steps_[i].b, steps_[i].a, done + i);
+        if (done + i + C.depth < count_) load(steps_[i]);
+      }
+    }
+  }
+
+  NIBBLAS_DEVICE void start_again() {
+    a_.skip(-count_ * C.k_warps), b_.skip(-count_ * C.k_warps);
+    start();
+  }
+
+ private:
   struct Step {
     WeightStep b;
     typename Activations::Step a;
-  } steps[C.depth];
-  const auto load = [&](Step& step) {
-    b.load(step.b), b.skip(C.k_warps);
-    a.load(step.a), a.skip(C.k_warps);
   };
+
+  NIBBLAS_DEVICE void start() {
 #pragma unroll
-  for (int i = 0; i < C.depth; ++i) {
-    if (i < count) load(steps[i]);
-  }
-#pragma unroll 1
-  for (int done = 0; done < count; done += C.depth) {
-#pragma unroll
-    for (int i = 0; i < C.depth && (i == 0 || done + i < count); ++i) {
-      body(steps[i].b, steps[i].a, done + i);
-      if (done + i + C.depth < count) load(steps[i]);
+    for (int i = 0; i < C.depth; ++i) {
+      steps_[i] = {};
+      if (i < count_) load(steps_[i]);
     }
   }
-}
 
-// One of the two MMAs for a word of codes from each of two rows. All three operands are in pair order.
-template <DType kType>
-NIBBLAS_DEVICE void mma_half(float (&sums)[4], int half, uint4 upper, uint4 lower, uint4 x) {
-  const int i = 2 * half;
-  ptx::mma_m16n8k16<kType>(sums, {word(upper, i), word(lower, i), word(upper, i + 1), word(lower, i + 1)},
-                           word(x, i), word(x, i + 1));
-}
+  NIBBLAS_DEVICE void load(Step& step) {
+    b_.load(step.b), b_.skip(C.k_warps);
+    a_.load(step.a), a_.skip(C.k_warps);
+  }
+
+  Activations a_;
+  WeightStream b_;
+  int count_;
+  Step steps_[C.depth];
+};
 
 }  // namespace nibblas::gpu::sm80

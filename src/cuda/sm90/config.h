@@ -9,28 +9,47 @@ namespace nibblas::gpu::sm90 {
 
 // The order of k in a dot product is free, so long as both operands agree on it.
 enum class Feed {
-  direct,    // A comes straight from the caller, and each lane gathers its codes of B into A's order.
+  direct,    // A comes straight from the caller, and the consumers reorder one operand to suit the other.
   prepared,  // A pass over A has put it into the order in which lanes find B's codes: see prepare.cu.
   fp8,       // Both operands have been re-rounded to FP8: see fp8.h.
+};
+
+enum class Mma {
+  warpgroup,  // wgmma, which reads A in shared memory.
+  warp,       // mma.sync: see multiply_by_warp.cuh.
 };
 
 inline constexpr int kSharedLimit = 232448;
 inline constexpr int kPrepareRegisters = 16384, kPrepareShared = 10240;  // Of one block of prepare().
 
 struct Config {
-  int tile_m;         // The wgmma's wide side.
-  int tile_n = 128;   // 64 for each row tile of each consumer.
+  int tile_m;         // The MMA's columns.
+  int tile_n = 128;   // Its rows: 16 for each row tile of each warp in a team.
   int consumers = 2;  // Warpgroups.
-  int teams = 1;      // Groups of consumers that each take the whole tile, and take turns at the steps of K.
+  int teams = 1;      // Groups of their warps. Each takes the whole tile, and they take turns at K.
+  Mma mma = Mma::warpgroup;
   Feed feed = Feed::prepared;
   int a_stages;
   int a_stage_k = 128;
   bool paired = false;  // Two blocks, side by side in N, each load half of A's tile for both.
   double step_cycles;   // Fitted to timings, for the cost model.
 
-  [[nodiscard]] NIBBLAS_HD constexpr int row_tiles() const { return tile_n / 64 * teams / consumers; }
   [[nodiscard]] NIBBLAS_HD constexpr int team_warps() const { return 4 * consumers / teams; }
+  [[nodiscard]] NIBBLAS_HD constexpr int row_tiles() const { return tile_n / 16 / team_warps(); }
+  [[nodiscard]] NIBBLAS_HD constexpr int row_tile_pitch() const {
+    return team_warps() < 4 ? 16 * team_warps() : 64;
+  }
+  // For each operand. Teams get through their steps faster than one thread can ask for them.
+  [[nodiscard]] NIBBLAS_HD constexpr int producers() const { return teams > 1 ? 2 : 1; }
+  [[nodiscard]] NIBBLAS_HD constexpr bool expands_a() const {
+    return mma == Mma::warp && feed == Feed::direct;
+  }
   [[nodiscard]] NIBBLAS_HD constexpr int box_k() const { return feed == Feed::fp8 ? 128 : 64; }  // 128 bytes.
+  // Where a quad reads both boxes of a step at once, two spare rows shift the second on to other banks.
+  [[nodiscard]] NIBBLAS_HD constexpr int box_pitch() const { return (tile_m + (expands_a() ? 2 : 0)) * 128; }
+  [[nodiscard]] NIBBLAS_HD constexpr int a_stage_bytes() const {
+    return round_up(a_stage_k / box_k() * box_pitch(), 1024);
+  }
   [[nodiscard]] NIBBLAS_HD constexpr int blocks() const { return paired ? 2 : 1; }
   [[nodiscard]] NIBBLAS_HD constexpr int threads() const { return 128 * (consumers + 1); }
   [[nodiscard]] NIBBLAS_HD constexpr int producer_registers() const {
@@ -40,6 +59,9 @@ struct Config {
   // crowd on to the few idle SMs, and finish late.
   [[nodiscard]] NIBBLAS_HD constexpr bool leaves_room() const {
     return feed == Feed::prepared && tile_m <= 128 && tile_n <= 128;
+  }
+  [[nodiscard]] NIBBLAS_HD constexpr int shared_limit() const {
+    return kSharedLimit - (leaves_room() ? kPrepareShared : 0);
   }
   [[nodiscard]] NIBBLAS_HD constexpr int launch_registers() const {
     return (65536 - (leaves_room() ? kPrepareRegisters : 0)) / threads() / 8 * 8;
@@ -53,8 +75,8 @@ struct Config {
   }
   [[nodiscard]] NIBBLAS_HD constexpr int room_for_b() const {
     const int fixed =
-        2 * 1024 + a_stages * tile_m * a_stage_k / box_k() * 128 + consumers * 2 * box_rows() * 128;
-    return (kSharedLimit - (leaves_room() ? kPrepareShared : 0) - fixed) /
+        2 * 1024 + a_stages * a_stage_bytes() + (teams == 1 ? consumers * 2 * box_rows() * 128 : 0);
+    return (shared_limit() - fixed) /
            (feed == Feed::fp8 ? tile_n * 128 : tile_n * kRowBytes + panels_of(tile_n) * kPanelStepBytes) /
            teams * teams;
   }
@@ -68,13 +90,35 @@ struct Config {
 
 inline constexpr Feed kDirect = Feed::direct;
 
+// For decode. Its widths are those that cut real layers into about as many tiles as there are SMs.
+constexpr Config by_warps(int tile_m, int tile_n, Feed feed, double step_cycles) {
+  const int stages = tile_n <= 64 ? 16 : tile_n <= 128 ? 12 : 8;
+  return {.tile_m = tile_m,
+          .tile_n = tile_n,
+          .teams = 4,
+          .mma = Mma::warp,
+          .feed = feed,
+          .a_stages = stages,
+          .step_cycles = step_cycles};
+}
+
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 328},
-    Config{.tile_m = 32, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 12, .step_cycles = 386},
-    Config{.tile_m = 64, .tile_n = 64, .teams = 2, .a_stages = 8, .step_cycles = 472},
-    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 608},
-    Config{.tile_m = 16, .tile_n = 256, .consumers = 4, .teams = 2, .a_stages = 8, .step_cycles = 1170},
-    Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 650},
+    by_warps(8, 64, kDirect, 274),
+    by_warps(8, 96, kDirect, 412),
+    by_warps(8, 128, kDirect, 502),
+    by_warps(8, 224, kDirect, 938),
+    by_warps(16, 64, kDirect, 335),
+    by_warps(16, 96, kDirect, 486),
+    by_warps(16, 128, kDirect, 598),
+    by_warps(16, 224, kDirect, 1080),
+    by_warps(16, 96, Feed::prepared, 484),
+    by_warps(16, 224, Feed::prepared, 1120),
+    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 323},
+    Config{.tile_m = 32, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 12, .step_cycles = 350},
+    Config{.tile_m = 64, .tile_n = 64, .teams = 2, .a_stages = 8, .step_cycles = 450},
+    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 582},
+    Config{.tile_m = 16, .tile_n = 256, .teams = 2, .mma = Mma::warp, .a_stages = 8, .step_cycles = 1280},
+    Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 630},
     Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1290},
     Config{.tile_m = 64, .a_stages = 8, .step_cycles = 786},
     Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .a_stages = 6, .step_cycles = 1630},

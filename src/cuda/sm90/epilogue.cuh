@@ -13,7 +13,7 @@ template <Config C>
 class BoxWriter {
  public:
   NIBBLAS_DEVICE BoxWriter(const Params& p, Shared<C>& shared, int warp)
-      : p_(p), boxes_(shared.d[warp / 4]), warp_(warp) {}
+      : p_(p), boxes_(shared.out[warp / 4]), warp_(warp) {}
 
   NIBBLAS_DEVICE void write(const Accumulator<C>& acc, float restore, const Tile& tile) {
     const float common = common_factor(p_.problem, tile.rows.group) * restore;
@@ -85,29 +85,48 @@ class BoxWriter {
 
 // The general way, for a block's only tile. The producers keep its barriers too, in attend_general_write().
 template <Config C>
-NIBBLAS_DEVICE void write_general(const Params& p, const Accumulator<C>& acc, float restore, int warp,
-                                  const Tile& tile) {
-  auto& sums = ptx::dynamic_shared<Shared<C>>().sums();
-  const int team = warp / C.team_warps();
-  ptx::barrier_sync(kRingsIdle, C.threads());
+class GeneralWriter {
+ public:
+  NIBBLAS_DEVICE GeneralWriter(const Params& p, float restore, int warp, const Tile& tile)
+      : writer_(p.problem, sums(), inbox(), slices_of(p, tile), warp, tile.rows,
+                p.in_cluster ? 0 : tile.slice * p.problem.m, restore,
+                [&](int col) { return tile.tile_n * C.tile_n + col; }),
+        first_(ptx::kept(ptx::shared_address(
+            &sums().sums[warp / C.team_warps()][ptx::lane() % 4 * 2][first_row_of_b<C>(warp)]))),
+        has_sums_(C.teams == 1 || C.mma == Mma::warp || warp / C.team_warps() < tile.steps) {}
+
+  NIBBLAS_DEVICE void write(const Accumulator<C>& acc) {
+    ptx::barrier_sync(kRingsIdle, C.threads());
 #pragma unroll
-  for (int r = 0; r < C.row_tiles(); ++r) {
-    float* first = &sums.sums[team][ptx::lane() % 4 * 2][first_row_of_b<C>(warp) + 64 * r];
+    for (int r = 0; r < C.row_tiles(); ++r) {
 #pragma unroll
-    for (int i = 0; i < C.tile_m / 2; ++i)
-      first[(i / 4 * 8 + i % 2) * sums.kPitch + i / 2 % 2 * 8] =
-          team < tile.steps || C.teams == 1 ? acc.sums[r][i] : 0;
+      for (int i = 0; i < C.tile_m / 2; ++i)
+        ptx::store_shared(
+            first_ + 4 * ((i / 4 * 8 + i % 2) * Sums::kPitch + i / 2 % 2 * 8 + C.row_tile_pitch() * r),
+            has_sums_ ? acc.sums[r][i] : 0);
+    }
+    writer_.write();
   }
-  sums.template write<128 * C.consumers>(p.problem, restore, slices_of(p), tile.rows,
-                                         p.in_cluster ? 0 : tile.slice * p.problem.m,
-                                         [&](int col) { return tile.tile_n * C.tile_n + col; });
-}
+
+ private:
+  using Sums = typename Shared<C>::Sums;
+  static NIBBLAS_DEVICE Sums& sums() { return ptx::dynamic_shared<Shared<C>>().sums(); }
+  static NIBBLAS_DEVICE typename Sums::Inbox* inbox() {
+    if constexpr (Sums::kIsSent)
+      return &ptx::dynamic_shared<Shared<C>>().out;
+    else
+      return nullptr;
+  }
+
+  typename Sums::Writer writer_;
+  uint32_t first_;
+  bool has_sums_;
+};
 
 template <Config C>
-NIBBLAS_DEVICE void attend_general_write(const Params& p) {
+NIBBLAS_DEVICE void attend_general_write(const Params& p, const Work& work) {
   ptx::barrier_arrive(kRingsIdle, C.threads());
-  if (slices_of(p).size > 1) ptx::cluster_sync();
-  slices_of(p).leave();
+  Shared<C>::Sums::Writer::attend(slices_of(p, work));
 }
 
 }  // namespace nibblas::gpu::sm90

@@ -9,7 +9,7 @@
 
 namespace nibblas::gpu::sm90 {
 
-// sums[r][4t + 2h + i] is row 8t + 2c + i of D, at the lane's column 64r + 8h.
+// sums[r][4t + 2h + i] is row 8t + 2c + i of D, at the lane's column 8h of its row tile r.
 template <Config C>
 struct Accumulator {
   float sums[C.row_tiles()][C.tile_m / 2];
@@ -18,7 +18,15 @@ struct Accumulator {
 // The first of a lane's rows of B, within the tile.
 template <Config C>
 NIBBLAS_DEVICE int first_row_of_b(int warp) {
-  return warp % C.team_warps() / 4 * 64 * C.row_tiles() + warp % 4 * 16 + ptx::lane() / 4;
+  const int in_team = warp % C.team_warps(), g = ptx::lane() / 4;
+  return in_team / 4 * 64 * C.row_tiles() + in_team % 4 * 16 + g;
+}
+
+// Where a tile starts in its panel of scales. That is not 0 only for teams, which have no second tile.
+template <Config C>
+NIBBLAS_DEVICE int skew_of_b(const Work& work) {
+  static_assert(C.tile_n % kPanelRows == 0 || C.teams > 1);
+  return work.tile_n * C.tile_n % static_cast<uint32_t>(kPanelRows);
 }
 
 // A stage of A is refilled by both blocks of a pair, so both must hear that it is free.
@@ -30,13 +38,13 @@ NIBBLAS_DEVICE void release_a(Ticket stage, uint32_t lane) {
 template <Config C, DType kType>
 class MainLoop {
  public:
-  NIBBLAS_DEVICE MainLoop(const Params& p, Shared<C>& shared, int warp)
+  NIBBLAS_DEVICE MainLoop(Shared<C>& shared, int warp, const Work& first)
       : b_stages_(shared.b.stages),
         a_stages_(ptx::wgmma_descriptor(shared.a.stages)),
         team_(C.teams == 1 ? 0 : warp / C.team_warps()),
         a_(shared.a, team_),
         b_(shared.b, team_),
-        place_(first_row_of_b<C>(warp), skew_of_b(p), ptx::lane() % 4),
+        place_(first_row_of_b<C>(warp), skew_of_b<C>(first), ptx::lane() % 4),
         lane_(ptx::kept(ptx::lane())) {}
 
   // Two sets of operand registers take turns: one is expanded while the tensor cores read the other.
@@ -74,12 +82,6 @@ class MainLoop {
  private:
   static constexpr int kPartsInStage = C.a_stage_k / 32;
   using Operands = uint4[2][C.row_tiles()];  // For the two k16 halves of a part.
-
-  // A tile narrower than a panel belongs to teams, which have no second one.
-  static NIBBLAS_DEVICE int skew_of_b(const Params& p) {
-    static_assert(C.tile_n % kPanelRows == 0 || C.teams > 1);
-    return C.tile_n % kPanelRows == 0 ? 0 : tile_at<C>(p, first_tile<C>()).tile_n % 2 * C.tile_n;
-  }
 
   NIBBLAS_DEVICE void load_weights() {
     if (C.one_ring()) a_.wait();

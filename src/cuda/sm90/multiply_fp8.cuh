@@ -8,7 +8,7 @@ namespace nibblas::gpu::sm90 {
 template <Config C>
 class Fp8Loop {
  public:
-  NIBBLAS_DEVICE Fp8Loop(const Params&, Shared<C>& shared, int warp)
+  NIBBLAS_DEVICE Fp8Loop(Shared<C>& shared, int warp, const Work& /*first*/)
       : a_(shared.a), b_(shared.b), consumer_(warp / 4) {}
 
   // Hopper adds FP8 products with about 14 bits, so the sums move to a second set of registers after each run

@@ -1,10 +1,11 @@
 // What the roles of the Hopper kernel share: its parameters, its shared memory and its sequence of tiles.
 #pragma once
 
-#include "cuda/common/finish.cuh"
+#include "cuda/common/activations.cuh"
 #include "cuda/common/groups.cuh"
 #include "cuda/common/operand_stage.cuh"
 #include "cuda/common/ring.cuh"
+#include "cuda/common/tile_writer.cuh"
 #include "cuda/sm90/config.h"
 
 namespace nibblas::gpu::sm90 {
@@ -27,16 +28,19 @@ struct alignas(1024) Box {
 
 template <Config C>
 struct Shared {
-  struct StageOfA {
-    Box<C.tile_m> boxes[C.a_stage_k / C.box_k()];
+  union StageOfA {
+    uint8_t boxes[C.a_stage_bytes()];
+    OperandStage<16> fp4;  // If the consumers expand it.
   };
+  static_assert(sizeof(StageOfA) == C.a_stage_bytes());
   using StageOfB = std::conditional_t<C.feed == Feed::fp8, Box<C.tile_n>, OperandStage<C.tile_n>>;
   using RingOfA = Ring<StageOfA, C.a_stages>;
   using RingOfB = Ring<StageOfB, C.b_stages()>;
-  using Sums = TileSums<C.teams, C.tile_m, C.tile_n>;
+  using Sums = TileSums<C.teams, C.tile_m, C.tile_n, 128 * C.consumers>;
 
   RingOfB b;
-  Box<C.box_rows()> d[C.consumers][2];
+  // On the way to D: two boxes for each consumer or, as teams never store by TMA, an inbox.
+  std::conditional_t<C.teams == 1, Box<C.box_rows()>[C.consumers][2], typename Sums::Inbox> out;
   RingOfA a;
 
   // The cursor that fills or drains B's stages.
@@ -48,39 +52,49 @@ struct Shared {
     }
   }
 
-  // Laid over the boxes of D and the stages of A once they are idle. It must stop short of the ring's
-  // barriers: memory that holds a live mbarrier cannot be trusted to keep ordinary stores.
+  // Laid over stages once they are idle. It must stop short of the rings' barriers: memory that holds a live
+  // mbarrier cannot be trusted to keep ordinary stores.
   NIBBLAS_DEVICE Sums& sums() {
-    static_assert(sizeof(Sums) <= sizeof d + sizeof a.stages);
-    return reinterpret_cast<Sums&>(d);
+    static_assert(sizeof(Sums) <= (C.teams > 1 ? sizeof b.stages : sizeof out + sizeof a.stages));
+    return C.teams > 1 ? reinterpret_cast<Sums&>(b.stages) : reinterpret_cast<Sums&>(out);
   }
 };
 
+// A block's tiles. Teams have only one.
 template <Config C>
-NIBBLAS_DEVICE int first_tile() {
-  return blockIdx.x / C.blocks();
-}
+class Tiles {
+ public:
+  // Every thread calls this. A grouped GEMM waits here for the prior kernel, to learn its rows.
+  NIBBLAS_DEVICE explicit Tiles(const TileGrid& grid)
+      : first(work_at(grid, first_index())), grid_(grid), count_(tiles_in_use(grid)) {}
 
-template <Config C>
-NIBBLAS_DEVICE Work tile_at(const Params& p, int index) {
-  Work work = p.grid.at(index);
-  work.tile_n = work.tile_n * C.blocks() + blockIdx.x % C.blocks();
-  return work;
-}
-
-// Waits for the prior kernel too, but only once the first tile has been worked out.
-template <Config C, class Body>
-NIBBLAS_DEVICE void for_each_tile(const Params& p, int tiles, Body body) {
+  template <class Body>
+  NIBBLAS_DEVICE void for_each(Body body) const {
+    Work work = first;
 #pragma unroll 1
-  for (int index = first_tile<C>(); index < tiles; index += gridDim.x / C.blocks()) {
-    const Work work = tile_at<C>(p, index);
-    ptx::wait_for_prior_grid();
-    body(p.grid.with_rows(work));
+    for (int index = first_index(); index < count_; work = work_at(grid_, index += gridDim.x / C.blocks())) {
+      body(grid_.with_rows(work));
+      if (C.teams > 1) return;
+    }
   }
-}
 
-NIBBLAS_DEVICE Cluster slices_of(const Params& p) {
-  return p.in_cluster ? Cluster{p.grid.splits, p.grid.at(blockIdx.x).slice} : Cluster{1, 0};
+  const Work first;
+
+ private:
+  static NIBBLAS_DEVICE int first_index() { return blockIdx.x / C.blocks(); }
+
+  static NIBBLAS_DEVICE Work work_at(const TileGrid& grid, int index) {
+    Work work = grid.at(index);
+    work.tile_n = work.tile_n * C.blocks() + blockIdx.x % C.blocks();
+    return work;
+  }
+
+  const TileGrid& grid_;
+  int count_;
+};
+
+NIBBLAS_DEVICE Cluster slices_of(const Params& p, const Work& work) {
+  return p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
 }
 
 }  // namespace nibblas::gpu::sm90

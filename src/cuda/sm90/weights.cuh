@@ -22,8 +22,8 @@ struct RowOffsets {
 // `skew` is the tile's first row within its panel of scales.
 NIBBLAS_DEVICE RowOffsets offsets_of(int row, int skew, int chunk, int atom) {
   return {ptx::kept(swizzled_chunk<kRowBytes>(row, chunk)),
-          ptx::kept(row / kPanelRows * kPanelStepBytes + atom * kAtomBytes +
-                    offset_in_atom(row % kPanelRows + skew))};
+          ptx::kept((row + skew) / kPanelRows * kPanelStepBytes + atom * kAtomBytes +
+                    offset_in_atom((row + skew) % kPanelRows))};
 }
 
 template <class T>
@@ -41,6 +41,7 @@ class WeightRow<Feed::prepared, kType> {
   struct Place {
     RowOffsets first;
     uint32_t selector;
+    Place() = default;
     NIBBLAS_DEVICE Place(int row, int skew, int c)
         : first(offsets_of(row, skew, c, c / 2)), selector(ptx::kept(scale_selector(c % 2 * 2))) {}
   };

@@ -1,0 +1,130 @@
+// The main loop of a consumer warp in decode, on mma.sync.
+//
+// Up to 16 rows of A, either kind of MMA holds up its scheduler for about as long. But here A passes through
+// registers, so it needs no pass beforehand, and a tile is as wide as suits the layer.
+#pragma once
+
+#include "cuda/sm90/multiply.cuh"
+
+namespace nibblas::gpu::sm90 {
+
+// A lane's part of a stage of A. `pairs(t, w)` is the eight values of row 8t + g that meet its word w of B.
+template <Config C, Input kInput>
+class ActivationRows {
+ public:
+  using Stage = typename Shared<C>::StageOfA;
+
+  NIBBLAS_DEVICE ActivationRows(const Problem& /*p*/, const Tile& /*tile*/, int /*team*/) {
+    const int lane = ptx::lane(), row = kDirect ? lane / 4 : lane % 8;
+#pragma unroll
+    for (int w = 0; w < 4; ++w) {
+      const int chunk = kDirect ? lane % 4 * 4 + w : 4 * w + lane / 8;
+      offsets_[w] = ptx::kept(swizzled_chunk<128>(chunk / 8 * (C.box_pitch() / 128) + row, chunk % 8));
+    }
+  }
+
+  NIBBLAS_DEVICE void load(const Stage& stage) { stage_ = stage.boxes; }
+
+  NIBBLAS_DEVICE uint4 pairs(int t, int w) const {
+    const uint8_t* at = stage_ + offsets_[w] + t * sizeof(Box<8>);
+    return kDirect ? in_pair_order(read<uint4>(at, 0)) : ptx::load_matrices(ptx::shared_address(at));
+  }
+
+ private:
+  static constexpr bool kDirect = C.feed == Feed::direct;
+  const uint8_t* stage_ = nullptr;
+  uint32_t offsets_[4];
+};
+
+template <Config C>
+class ActivationRows<C, Input::fp4> {
+ public:
+  NIBBLAS_DEVICE ActivationRows(const Problem& p, const Tile& tile, int team)
+      : first_(offsets_of(ptx::lane() / 4, tile.rows.first_of_scales % static_cast<uint32_t>(kPanelRows),
+                          ptx::lane() % 4, ptx::lane() % 4 / 2)),
+        k_left_(static_cast<int>(p.k) - (tile.first_step + team) * kStepK - ptx::lane() % 4 * 32) {
+    first_.scales += ptx::lane() % 2 * 2;
+  }
+
+  // The team's steps, in order. Past K the codes are zeros, but the scales may be anything, NaN included.
+  NIBBLAS_DEVICE void load(const typename Shared<C>::StageOfA& stage) {
+    const uint32_t in_k = k_left_ > kBlock ? 0xFFFF : k_left_ > 0 ? 0xFF : 0;
+    k_left_ -= C.teams * kStepK;
+#pragma unroll
+    for (int t = 0; t < C.tile_m / 8; ++t) {
+      codes_[t] = read<uint4>(stage.fp4.codes, first_.plus(8 * t).codes);
+      scales_[t] = read<uint16_t>(stage.fp4.scales, first_.plus(8 * t).scales) & in_k;
+    }
+  }
+
+  NIBBLAS_DEVICE uint4 pairs(int t, int w) const {
+    return Group<Input::fp4>{{word(codes_[t], w), scales_[t], 0, 0}}.pairs(w / 2);
+  }
+
+ private:
+  RowOffsets first_;
+  int k_left_;
+  uint4 codes_[C.tile_m / 8];
+  uint32_t scales_[C.tile_m / 8];
+};
+
+template <Config C, Input kInput>
+class WarpLoop {
+ public:
+  NIBBLAS_DEVICE WarpLoop(const Problem& p, Shared<C>& shared, int warp, const Tile& tile)
+      : b_stages_(shared.b.stages), team_(warp / C.team_warps()), ring_(shared.a, team_), a_(p, tile, team_) {
+    static_assert(C.one_ring() && C.teams > 1);
+#pragma unroll
+    for (int r = 0; r < kPlaces; ++r)
+      places_[r] = {first_row_of_b<C>(warp) + r * C.row_tile_pitch(), skew_of_b<C>(tile), ptx::lane() % 4};
+  }
+
+  NIBBLAS_DEVICE void multiply(Accumulator<C>& acc, int steps) {
+    acc = {};
+    Ticket last{};
+#pragma unroll 1
+    for (int step = team_; step < steps; step += C.teams, ring_.template advance<C.teams>()) {
+      // Every load from the last stage has fed an MMA by now, so none is pending and no fence is needed.
+      if (step > team_ && ptx::elect()) last.release();
+      last = ring_.ticket();
+      a_.load(ring_.wait());
+      Row b[C.row_tiles()][2];
+#pragma unroll
+      for (int i = 0; i < 2 * C.row_tiles(); ++i) {
+        const int r = i / 2, rows_on = (r - r % kPlaces) * C.row_tile_pitch() + i % 2 * 8;
+        b[r][i % 2].load(b_stages_[ring_.index()], places_[r % kPlaces], rows_on);
+      }
+#pragma unroll
+      for (int w = 0; w < 4; ++w) multiply_word(acc, b, w);
+    }
+  }
+
+ private:
+  using Row = WeightRow<Feed::prepared, mma_type(kInput)>;  // B as it lies: it is A that is reordered.
+  // Row tiles lie at fixed distances from the first, unless the tile may straddle two panels of scales.
+  static constexpr int kPlaces = kPanelRows % C.tile_n == 0 ? 1 : C.row_tiles();
+
+  NIBBLAS_DEVICE void multiply_word(Accumulator<C>& acc, const Row (&b)[C.row_tiles()][2], int w) const {
+    constexpr int kTiles = C.tile_m / 8;
+    uint4 x[kTiles];
+#pragma unroll
+    for (int t = 0; t < kTiles; ++t) x[t] = a_.pairs(t, w);
+#pragma unroll
+    for (int r = 0; r < C.row_tiles(); ++r) {
+      const uint4 upper = b[r][0].pairs(w), lower = b[r][1].pairs(w);
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        auto& sums = reinterpret_cast<float(&)[4]>(acc.sums[r][i % kTiles * 4]);
+        mma_half<mma_type(kInput)>(sums, i / kTiles, upper, lower, x[i % kTiles]);
+      }
+    }
+  }
+
+  const typename Shared<C>::StageOfB* b_stages_;
+  int team_;
+  typename Shared<C>::RingOfA::Cursor ring_;
+  ActivationRows<C, kInput> a_;
+  typename Row::Place places_[kPlaces];
+};
+
+}  // namespace nibblas::gpu::sm90
