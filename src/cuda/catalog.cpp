@@ -44,32 +44,25 @@ void add_sm120(std::vector<Entry>& entries) {
   }
 }
 
-const char* suffix_of(sm90::Feed feed) {
-  switch (feed) {
-    case sm90::Feed::direct:
-      return "-direct";
-    case sm90::Feed::fp8:
-      return "-fp8";
-    default:
-      return "";
-  }
+std::string name_of(const sm90::Config& c) {
+  const char* feed = c.feed == sm90::Feed::direct ? "-direct" : c.feed == sm90::Feed::fp8 ? "-fp8" : "";
+  return tile_name(c.tile_m, c.tile_n) + feed + (c.paired ? "-paired" : "") + (c.teams == 8 ? "-k8" : "");
 }
 
 void add_sm90(std::vector<Entry>& entries) {
   for (int kernel = 0; const sm90::Config& c : sm90::kCompiled) {
     const bool direct = c.feed == sm90::Feed::direct;
     const bool fp8 = c.feed == sm90::Feed::fp8;
-    entries.push_back(
-        {.name = tile_name(c.tile_m, c.tile_n) + suffix_of(c.feed) + (c.paired ? "-paired" : ""),
-         .backend = Backend::sm90,
-         .kernel = kernel++,
-         .tile_m = c.tile_m,
-         .tile_n = c.tile_n * c.blocks(),
-         .max_splits = c.paired ? 1 : kMaxClusterSplits,
-         .takes_fp4 = !direct || c.expands_a(),
-         .takes_floats = !fp8,
-         .prepares_a = !direct,
-         .in_fp8 = fp8});
+    entries.push_back({.name = name_of(c),
+                       .backend = Backend::sm90,
+                       .kernel = kernel++,
+                       .tile_m = c.tile_m,
+                       .tile_n = c.tile_n * c.blocks(),
+                       .max_splits = c.paired ? 1 : kMaxClusterSplits,
+                       .takes_fp4 = !direct || c.expands_a(),
+                       .takes_floats = !fp8,
+                       .prepares_a = !direct,
+                       .in_fp8 = fp8});
   }
 }
 

@@ -61,7 +61,8 @@ double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) 
 double sm90_cycles(const sm90::Config& c, const Load& load, const Task& task) {
   const double area = c.tile_m * c.tile_n;
   const double step = c.step_cycles + (task.a_is_fp4 && c.expands_a() ? 3.9 * c.tile_m : 0);
-  const double start_and_end = c.teams > 1 ? 3730 + 0.0735 * area : 5130 + 0.0262 * area;
+  const double start_and_end =
+      c.teams > 1 ? (c.teams == 8 ? 4530 : 3730) + 0.0735 * area : 5130 + 0.0262 * area;
   return load.blocks_on_sm * (std::max<double>(load.steps, c.teams) * step + start_and_end);
 }
 

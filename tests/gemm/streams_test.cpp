@@ -80,12 +80,18 @@ class Outputs {
 using Streams = BackendTest;
 INSTANTIATE_TEST_SUITE_P(On, Streams, kGpuBackends, backend_label);
 
+// Whether floats take the same barriers through the kernel as NVFP4 did.
+bool repeats_fp4(TypeOfA a, const Variant& variant) {
+  return a != TypeOfA::fp4 && variant.takes_fp4 && variant.config.find("direct") == std::string::npos;
+}
+
+// K takes the longest ring round more than twice.
 TEST_P(Streams, AThousandRunsGiveEqualBits) {
   for (const TypeOfA a : {TypeOfA::fp4, TypeOfA::bf16}) {
-    Rig rig({.m = 200, .n = 136, .k = 2080, .a = a, .data = Data::wide}, device_);
+    Rig rig({.m = 200, .n = 136, .k = 6176, .a = a, .data = Data::wide}, device_);
     Outputs outputs(rig, 1000, device_);
     for (const Variant& variant : variants(a)) {
-      if (a != TypeOfA::fp4 && variant.takes_fp4) continue;
+      if (repeats_fp4(a, variant)) continue;
       ASSERT_EQ(run_variant(rig, variant), "") << variant.label();
       outputs.poison();
       Lane lane(rig.placed(), variant, device_);
@@ -133,7 +139,7 @@ TEST_P(Streams, AnotherProcessSharingTheCardChangesNoBit) {
     Rig rig({.m = 200, .n = 136, .k = 2080, .a = a}, device_);
     Outputs outputs(rig, kRuns, device_);
     for (const Variant& variant : variants(a)) {
-      if (a != TypeOfA::fp4 && variant.takes_fp4) continue;
+      if (repeats_fp4(a, variant)) continue;
       ASSERT_EQ(run_variant(rig, variant), "") << variant.label();
       Lane lane(rig.placed(), variant, device_);
       for (const auto end = std::chrono::steady_clock::now() + each;

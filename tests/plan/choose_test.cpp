@@ -64,6 +64,35 @@ TEST(Choose, HopperNeverPicksTheModel) {
     EXPECT_NE(pick(task, kH100).entry->backend, Backend::sm120) << task;
 }
 
+TEST(Choose, HopperDecodesFloatsInOneLaunchOnNearlyEverySm) {
+  for (const auto& [n, k] : {std::pair{4096, 4096}, {6144, 4096}, {28672, 4096}, {8192, 8192}}) {
+    const Task task{16, n, k, false};
+    const Plan plan = pick(task, kH100);
+    EXPECT_FALSE(plan.entry->prepares_a) << task << ": " << plan;
+    EXPECT_EQ(grid_of(plan, task).size(), 128) << task << ": " << plan;
+  }
+}
+
+// Users name them in Options::config, and tuning files hold them.
+TEST(Choose, HoppersReleasedConfigsStillResolve) {
+  for (const char* name : {"16x64",          "32x64",
+                           "64x64",          "16x128",
+                           "16x256",         "32x128",
+                           "32x256",         "64x128",
+                           "64x256",         "96x128",
+                           "128x128",        "128x256",
+                           "160x128",        "192x128",
+                           "256x128",        "256x128-paired",
+                           "64x128-direct",  "128x128-direct",
+                           "160x128-direct", "192x128-direct",
+                           "256x128-direct", "256x128-direct-paired",
+                           "8x32-k2",        "8x32-k4",
+                           "8x32-k8",        "8x32-k8-deep",
+                           "8x32-k16",       "16x64-k8",
+                           "32x128-k2",      "64x256-k1-deep"})
+    EXPECT_EQ(pick({64, 4096, 4096, false}, kH100, name).entry->name, name);
+}
+
 TEST(Choose, The192RowTileWinsOnlyWhereItMakesOneWave) {
   EXPECT_EQ(pick(cube(2048), kPro6000).entry->name, "192x128");
   EXPECT_NE(pick(cube(2048), k5090).entry->name, "192x128");

@@ -28,10 +28,10 @@ struct Config {
 inline constexpr std::array kCompiled{
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 112},
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 113},
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 132},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 128},
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 143},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 144},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 137},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 140},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 152},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 148},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 177},

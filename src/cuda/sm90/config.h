@@ -90,12 +90,13 @@ struct Config {
 
 inline constexpr Feed kDirect = Feed::direct;
 
-// For decode. Its widths are those that cut real layers into about as many tiles as there are SMs.
-constexpr Config by_warps(int tile_m, int tile_n, Feed feed, double step_cycles) {
+// For decode. Its widths are those that cut real layers into about as many tiles as there are SMs. Eight
+// teams reorder A half as often as four, but take longer to start and to finish.
+constexpr Config by_warps(int tile_m, int tile_n, int teams, Feed feed, double step_cycles) {
   const int stages = tile_n <= 64 ? 16 : tile_n <= 128 ? 12 : 8;
   return {.tile_m = tile_m,
           .tile_n = tile_n,
-          .teams = 4,
+          .teams = teams,
           .mma = Mma::warp,
           .feed = feed,
           .a_stages = stages,
@@ -103,17 +104,19 @@ constexpr Config by_warps(int tile_m, int tile_n, Feed feed, double step_cycles)
 }
 
 inline constexpr std::array kCompiled{
-    by_warps(8, 64, kDirect, 280),
-    by_warps(8, 96, kDirect, 394),
-    by_warps(8, 128, kDirect, 476),
-    by_warps(8, 224, kDirect, 912),
-    by_warps(16, 64, kDirect, 318),
-    by_warps(16, 96, kDirect, 479),
-    by_warps(16, 128, kDirect, 569),
-    by_warps(16, 224, kDirect, 1090),
-    by_warps(16, 96, Feed::prepared, 484),
-    by_warps(16, 224, Feed::prepared, 1130),
-    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 294},
+    by_warps(8, 64, 4, kDirect, 280),
+    by_warps(8, 64, 8, kDirect, 258),
+    by_warps(8, 96, 4, kDirect, 394),
+    by_warps(8, 128, 4, kDirect, 476),
+    by_warps(8, 224, 4, kDirect, 912),
+    by_warps(16, 64, 4, kDirect, 318),
+    by_warps(16, 64, 8, kDirect, 294),
+    by_warps(16, 96, 4, kDirect, 479),
+    by_warps(16, 128, 4, kDirect, 569),
+    by_warps(16, 224, 4, kDirect, 1090),
+    by_warps(16, 96, 4, Feed::prepared, 484),
+    by_warps(16, 224, 4, Feed::prepared, 1130),
+    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 300},
     Config{.tile_m = 32, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 12, .step_cycles = 363},
     Config{.tile_m = 64, .tile_n = 64, .teams = 2, .a_stages = 8, .step_cycles = 448},
     Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 584},
