@@ -26,10 +26,8 @@ void multiply(const Product& p, const Tensor& d) {
   // Freed before the kernels have run: torch reuses a block only in its stream's order.
   std::shared_ptr<void> workspace;
   const nb::gil_scoped_release released;
-  gemm_on(d.device(), problem, options, [&](std::size_t bytes) {
-    const nb::gil_scoped_acquire held;
-    return (workspace = d.new_workspace(bytes)).get();
-  });
+  gemm_on(d.device(), problem, options,
+          [&](std::size_t bytes) { return (workspace = d.new_workspace(bytes)).get(); });
 }
 
 void multiply_into(const Call& call, const Product& p, const Tensor& out) {

@@ -52,7 +52,7 @@ constexpr std::array<ElementType, 7> kElementTypes{{{"float32", {2, 32, 1}},
 // Its references are never dropped: a static's destructor would run after Python has gone.
 struct {
   const ExchangeTable* table;
-  nb::handle tensor_type, out_of_memory, current_device, empty_strided_cuda, raw_alloc, raw_delete;
+  nb::handle tensor_type, out_of_memory, current_device, empty_strided_cuda;
   std::array<nb::handle, kElementTypes.size()> dtypes;
 } torch;
 
@@ -68,11 +68,6 @@ nb::object as_tuple(Sizes sizes) {
   for (Py_ssize_t i = 0; i < std::ssize(sizes); ++i)
     PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(sizes[i]));
   return tuple;
-}
-
-void free_raw(nb::handle address) noexcept {
-  if (!nb::steal(PyObject_CallFunctionObjArgs(torch.raw_delete.ptr(), address.ptr(), nullptr)).is_valid())
-    PyErr_WriteUnraisable(torch.raw_delete.ptr());
 }
 
 constexpr const char* kFloats = "bfloat16, float16 or float32";
@@ -92,13 +87,11 @@ void find_torch() {
   for (std::size_t i = 0; i < kElementTypes.size(); ++i)
     torch.dtypes[i] = keep(module.attr(kElementTypes[i].torch_name));
 
-  // These are private, and only save time. The last one found says that all were.
+  // These two are private, and only save time.
   try {
-    const nb::object core = module.attr("_C");
-    torch.empty_strided_cuda = keep(core.attr("_dynamo").attr("guards").attr("_empty_strided_cuda"));
-    torch.raw_alloc = keep(core.attr("_cuda_cudaCachingAllocator_raw_alloc"));
-    torch.raw_delete = keep(core.attr("_cuda_cudaCachingAllocator_raw_delete"));
-    torch.current_device = keep(core.attr("_cuda_getDevice"));
+    torch.current_device = keep(module.attr("_C").attr("_cuda_getDevice"));
+    torch.empty_strided_cuda =
+        keep(module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cuda"));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_AttributeError)) throw;
   }
@@ -196,7 +189,8 @@ int64_t Tensor::make_matrix() {
 
 Tensor Tensor::new_empty(const char* name, Sizes shape, Element element) const {
   const nb::handle dtype = torch.dtypes[static_cast<std::size_t>(element)];
-  if (can_skip_dispatcher()) {  // As torch.compile's code does.
+  // The allocation that torch.compile's code makes, which skips the dispatcher but knows only one device.
+  if (is_cuda() && torch.empty_strided_cuda.is_valid() && nb::cast<int>(torch.current_device()) == device()) {
     std::vector<int64_t> strides(shape.size(), 1);
     for (auto i = std::ssize(shape) - 1; i > 0; --i)
       strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
@@ -206,10 +200,6 @@ Tensor Tensor::new_empty(const char* name, Sizes shape, Element element) const {
 }
 
 std::shared_ptr<void> Tensor::new_workspace(std::size_t bytes) const {
-  if (can_skip_dispatcher()) {
-    const nb::object address = torch.raw_alloc(bytes, reinterpret_cast<std::uintptr_t>(stream()));
-    return {PyLong_AsVoidPtr(address.ptr()), [address](void*) { free_raw(address); }};
-  }
   auto size = static_cast<int64_t>(bytes);
   dltensor like{.device = view_.device, .ndim = 1, .dtype = nb::dtype<uint8_t>(), .shape = &size};
   ManagedTensor* block = nullptr;
@@ -217,6 +207,7 @@ std::shared_ptr<void> Tensor::new_workspace(std::size_t bytes) const {
     *static_cast<std::string*>(failure) = message;
   };
   if (std::string failure; torch.table->allocate(&like, &block, &failure, report) != 0) {
+    const nb::gil_scoped_acquire held;
     PyErr_SetString(torch.out_of_memory.ptr(), failure.c_str());
     throw nb::python_error();
   }
@@ -241,12 +232,6 @@ Element Tensor::element() const {
 // A tensor that is mapped from a safetensors file may not be.
 bool Tensor::is_aligned() const {
   return reinterpret_cast<std::uintptr_t>(data()) % std::max(view_.dtype.bits / 8, 1) == 0;
-}
-
-// Torch's shortcuts to its allocator know only the current device.
-bool Tensor::can_skip_dispatcher() const {
-  return is_cuda() && torch.current_device.is_valid() &&
-         (gpu::devices().size() == 1 || nb::cast<int>(torch.current_device()) == device());
 }
 
 bool Tensor::is_cuda() const { return view_.device.device_type == kDeviceCuda; }

@@ -72,7 +72,7 @@ class Tensor {
 
   // Uninitialised, on this tensor's device.
   [[nodiscard]] Tensor new_empty(const char* name, Sizes shape, Element element) const;
-  [[nodiscard]] std::shared_ptr<void> new_workspace(std::size_t bytes) const;
+  [[nodiscard]] std::shared_ptr<void> new_workspace(std::size_t bytes) const;  // Needs no GIL.
 
   [[nodiscard]] int device() const;  // An index, or kHost.
   // The current one on this tensor's device.
@@ -81,7 +81,6 @@ class Tensor {
  private:
   [[nodiscard]] Element element() const;
   [[nodiscard]] bool is_aligned() const;
-  [[nodiscard]] bool can_skip_dispatcher() const;
   [[nodiscard]] bool is_cuda() const;
   [[nodiscard]] std::string text_of(const char* attribute) const;
 
