@@ -10,7 +10,7 @@ INSTANTIATE_TEST_SUITE_P(On, Conversions, testing::Values(Backend::sm80), backen
 
 TEST_P(Conversions, GiveTheHostsBytes) {
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
-    for (const float global_scale : {0.0F, 0x1p-8F, 0.00123F, 3.7F, 1e-30F, 1e30F, 0x1p-126F}) {
+    for (const float global_scale : {0.0F, 0x1p-8F, 0.00123F, 3.7F, 146.0F, 1e9F, 1e-30F, 1e30F, 0x1p-126F}) {
       EXPECT_EQ(compare_conversions({.rows = 300, .cols = 2064, .dtype = dtype, .global_scale = global_scale},
                                     device_),
                 "")

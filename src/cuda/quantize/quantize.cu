@@ -9,8 +9,14 @@
 namespace nibblas::gpu {
 namespace {
 
+// Far from the ends of fp32's range. No 16-bit value's quotient by such a step underflows to zero.
+template <DType kType>
+NIBBLAS_DEVICE bool is_tame(float step) {
+  return step > 0x1p-60F && step < (kType == DType::bf16 ? 0x1p16F : 0x1p60F);
+}
+
 // code_for() on eight values, with a third of the instructions, so that memory stays the limit. The step must
-// be far from the ends of fp32's range, and every quotient below 7.
+// be tame, and every quotient below 7.
 template <DType kType>
 NIBBLAS_DEVICE uint32_t quick_codes(const Eight<kType>& x, float step, float reciprocal) {
   constexpr float kRound = 0x1p23F;  // Adding it rounds to an integer, ties to even, in the low bits.
@@ -18,14 +24,15 @@ NIBBLAS_DEVICE uint32_t quick_codes(const Eight<kType>& x, float step, float rec
 #pragma unroll
   for (int i = 7; i >= 0; --i) {
     // One correction makes the product with the reciprocal the correctly rounded quotient.
-    const float guess = __fmul_rn(x[i], reciprocal);
+    const float guess = __fmaf_rn(x[i], reciprocal, 0);
     const float m = fabsf(fmaf(fmaf(-guess, step, x[i]), reciprocal, guess));
     // The index of a magnitude is the least of 2m, m + 2 and m / 2 + 4, rounded.
     magnitudes = magnitudes * 16 + __vimin3_u32(to_bits(fmaf(m, 2, kRound)), to_bits(m + (kRound + 2)),
                                                 to_bits(fmaf(m, 0.5F, kRound + 4)));
     excess = excess * 16 + to_bits(kRound);
     // Negative exactly if the quotient is: not for -0, nor for one that underflows.
-    signs = __funnelshift_l(to_bits(fmaf(x[i], 0x1p100F, step * 0x1p-50F)), signs, 4);
+    const float sign = kType == DType::f32 ? fmaf(x[i], 0x1p100F, step * 0x1p-50F) : guess;
+    signs = __funnelshift_l(to_bits(sign), signs, 4);
   }
   return (magnitudes - excess) | (signs & 0x88888888);
 }
@@ -69,7 +76,7 @@ NIBBLAS_DEVICE uint8_t quantize_block(const Eight<kType> (&x)[2], float global_s
   const float largest = largest_or_nan(x);
   const uint8_t scale = block_scale_for(largest, global_scale);
   const float step = block_step(scale, global_scale), reciprocal = __frcp_rn(step);
-  const bool tame = step > 0x1p-60F && step < 0x1p60F && largest * reciprocal < 6.99F;
+  const bool tame = is_tame<kType>(step) && largest * reciprocal < 6.99F;
   const uint2 bits = tame ? uint2{quick_codes(x[0], step, reciprocal), quick_codes(x[1], step, reciprocal)}
                           : uint2{careful_codes(x[0], step), careful_codes(x[1], step)};
   if (aligned) {
@@ -150,15 +157,35 @@ __global__ void clear_measure(const __grid_constant__ MeasureParams p) {
   *p.global_scale = 0;
 }
 
-// global_scale_for() never decreases, so the largest of the warps' results is the tensor's, in any order.
+// Multiplying by zero and adding turns an infinity into NaN, which a maximum passes over.
+NIBBLAS_DEVICE float larger_finite(float largest, float x) {
+  return fmaxf(largest, fabsf(__fmaf_rn(x, 0, x)));
+}
+
+template <DType kType>
+NIBBLAS_DEVICE float larger_finite(float largest, const Eight<kType>& x) {
+  if constexpr (kType == DType::f32) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest = larger_finite(largest, x[i]);
+    return largest;
+  } else {
+    const Pair<kType> zeros = as_pair<kType>(0);
+    Pair<kType> both = zeros;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Pair<kType> pair = as_pair<kType>(word(x.bits[0], i));
+      both = __hmax2(both, __habs2(__hfma2(pair, zeros, pair)));
+    }
+    return fmaxf(largest, static_cast<float>(__hmax(both.x, both.y)));
+  }
+}
+
+// global_scale_for() never decreases, so the largest of the threads' results is the tensor's, in any order.
 template <DType kType>
 __global__ __launch_bounds__(32 * kMeasureWarps) void measure(const __grid_constant__ MeasureParams p) {
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
   float largest = 0;
-  const auto see = [&](float value) {
-    largest = fabsf(value) < INFINITY ? fmaxf(largest, fabsf(value)) : largest;
-  };
   for (int64_t span = blockIdx.x * kMeasureWarps + threadIdx.x / 32; span < p.x.rows * p.spans_in_row;
        span += gridDim.x * kMeasureWarps) {
     const int64_t row_start = span / p.spans_in_row * p.x.stride,
@@ -171,14 +198,19 @@ __global__ __launch_bounds__(32 * kMeasureWarps) void measure(const __grid_const
         x[i].load(p.x.data, row_start + col, p.aligned);
       } else {
 #pragma unroll 1
-        for (int64_t at = col; at < p.x.cols; ++at) see(load_float(p.x.data, kType, row_start + at));
+        for (int64_t at = col; at < p.x.cols; ++at)
+          largest = larger_finite(largest, load_float(p.x.data, kType, row_start + at));
       }
     }
 #pragma unroll
-    for (int i = 0; i < 8 * kSpanLoads; ++i) see(x[i / 8][i % 8]);
+    for (const Eight<kType>& eight : x) largest = larger_finite(largest, eight);
   }
+  __shared__ uint32_t of_warp[kMeasureWarps];
   const uint32_t bits = __reduce_max_sync(~0U, to_bits(global_scale_for(largest)));
-  if (ptx::lane() == 0) atomicMax(reinterpret_cast<uint32_t*>(p.global_scale), bits);
+  if (ptx::lane() == 0) of_warp[threadIdx.x / 32] = bits;
+  __syncthreads();
+  const uint32_t of_block = __reduce_max_sync(~0U, of_warp[threadIdx.x % kMeasureWarps]);
+  if (threadIdx.x == 0) atomicMax(reinterpret_cast<uint32_t*>(p.global_scale), of_block);
 }
 
 bool is_aligned(const MatrixView& x) { return gpu::is_aligned(x.data, x.stride * size_of(x.dtype)); }
@@ -210,8 +242,9 @@ void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View
 void measure_global_scale(const MatrixView& x, float* global_scale, Queue queue) {
   const DeviceScope scope(queue.device);
   const MeasureParams p{x, global_scale, ceil_div(x.cols, kSpan), is_aligned(x)};
+  // Several waves, since blocks that start early land unevenly on the SMs.
   const int64_t blocks = std::clamp<int64_t>(ceil_div(x.rows * p.spans_in_row, kMeasureWarps), 1,
-                                             4 * devices()[queue.device].sms);
+                                             32 * devices()[queue.device].sms);
   launch<clear_measure>(p, {.blocks = 1, .threads = 1}, queue);
   with_dtype(x.dtype, [&]<DType kType>() {
     launch<measure<kType>>(p, {.blocks = blocks, .threads = 32 * kMeasureWarps}, queue);

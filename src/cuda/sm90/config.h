@@ -131,7 +131,7 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1460},
     Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1740},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2420},
-    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2330},
+    Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2320},
     Config{.tile_m = 64, .feed = kDirect, .a_stages = 8, .step_cycles = 1190},
     Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1450},
     Config{.tile_m = 160, .feed = kDirect, .a_stages = 4, .step_cycles = 1640},
