@@ -28,8 +28,8 @@ std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const Contender& co
   return {replay, cudaGraphExecDestroy};
 }
 
-// One for the life of the process. In any stream but its first, a launch that does not start early takes
-// about 0.2 us longer on an H200, which would slow the peers and not us.
+// One for the life of the process. With a new stream for each race, a launch that does not start early takes
+// 0.2 us or more longer on an H200, which slows the peers and not us.
 cudaStream_t stream_of_device(int device) {
   static std::map<int, cudaStream_t> streams;
   cudaStream_t& stream = streams[device];
