@@ -56,8 +56,9 @@ double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) 
   return load.blocks_on_sm * (load.steps * step + 2000 + area / 16);
 }
 
-// From here on the constants are fitted to timings of every plan on an H200, except for estimates of
-// the FP8 passes, the MMA rates of other cards, and the share of a split's cost that other back ends pay.
+// From here on the constants are fitted to timings of every plan on an H200 and of some on an H100, except
+// for estimates of eight teams, the FP8 passes, the MMA rates of other cards, and the share of a split's cost
+// that other back ends pay.
 double sm90_cycles(const sm90::Config& c, const Load& load, const Task& task) {
   const double area = c.tile_m * c.tile_n;
   const double step = c.step_cycles + (task.a_is_fp4 && c.expands_a() ? 3.9 * c.tile_m : 0);

@@ -15,9 +15,13 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("NIBBLAS_BUILD", "build")
 
 
+def compiled_configs(backend, pattern):
+    source = (ROOT / "src/cuda" / backend / "config.h").read_text()
+    return re.findall(pattern, re.search(r"kCompiled\{(.*?)\};", source, re.DOTALL)[1])
+
+
 def sm90_kernels(by_warps):
-    configs = re.search(r"kCompiled\{(.*?)\};", (ROOT / "src/cuda/sm90/config.h").read_text(), re.DOTALL)[1]
-    configs = re.findall(r"by_warps\(|Config\{[^}]*", configs)
+    configs = compiled_configs("sm90", r"by_warps\(|Config\{[^}]*")
     indices = [
         str(i)
         for i, config in enumerate(configs)
@@ -137,6 +141,5 @@ def test_sm120_fences_before_tma_stores():
 
 
 def test_every_sm120_config_is_read():
-    configs = re.search(r"kCompiled\{(.*?)\};", (ROOT / "src/cuda/sm120/config.h").read_text(), re.DOTALL)[1]
     indices = [int(re.search(r"4gemmILm(\d+)E", kernel.name)[1]) for kernel in kernels_of("sm120")]
-    assert sorted(indices) == list(range(len(re.findall(r"\bk\w+", configs))))
+    assert sorted(indices) == list(range(len(compiled_configs("sm120", r"\bk\w+"))))

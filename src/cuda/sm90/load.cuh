@@ -12,7 +12,7 @@ NIBBLAS_DEVICE int scale_bytes_in(const OperandRows& x, int step) {
   return step * kStepK + kAtomCols < x.cols ? kPanelStepBytes : kAtomBytes;
 }
 
-// Calls `load(step)` with a free stage under the cursor, for each of this producer's steps.
+// Calls `load(stage)` for each of this producer's stages of K, once the cursor's stage is free.
 template <Config C, class Cursor, class Load>
 NIBBLAS_DEVICE void for_each_stage(Cursor& ring, int first, int end, Load load) {
 #pragma unroll 1

@@ -12,26 +12,24 @@ namespace nibblas::gpu::sm90 {
 template <Config C, Input kInput>
 class ActivationRows {
  public:
-  using Stage = typename Shared<C>::StageOfA;
-
   NIBBLAS_DEVICE ActivationRows(const Problem& /*p*/, const Tile& /*tile*/, int /*team*/) {
-    const int lane = ptx::lane(), row = kDirect ? lane / 4 : lane % 8;
+    const int lane = ptx::lane(), row = C.feed == Feed::direct ? lane / 4 : lane % 8;
 #pragma unroll
     for (int w = 0; w < 4; ++w) {
-      const int chunk = kDirect ? lane % 4 * 4 + w : 4 * w + lane / 8;
+      const int chunk = C.feed == Feed::direct ? lane % 4 * 4 + w : 4 * w + lane / 8;
       offsets_[w] = ptx::kept(swizzled_chunk<128>(chunk / 8 * (C.box_pitch() / 128) + row, chunk % 8));
     }
   }
 
-  NIBBLAS_DEVICE void load(const Stage& stage) { stage_ = stage.boxes; }
+  NIBBLAS_DEVICE void load(const typename Shared<C>::StageOfA& stage) { stage_ = stage.boxes; }
 
   NIBBLAS_DEVICE uint4 pairs(int t, int w) const {
     const uint8_t* at = stage_ + offsets_[w] + t * sizeof(Box<8>);
-    return kDirect ? in_pair_order(read<uint4>(at, 0)) : ptx::load_matrices(ptx::shared_address(at));
+    return C.feed == Feed::direct ? in_pair_order(read<uint4>(at, 0))
+                                  : ptx::load_matrices(ptx::shared_address(at));
   }
 
  private:
-  static constexpr bool kDirect = C.feed == Feed::direct;
   const uint8_t* stage_ = nullptr;
   uint32_t offsets_[4];
 };
