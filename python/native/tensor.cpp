@@ -190,7 +190,8 @@ int64_t Tensor::make_matrix() {
 Tensor Tensor::new_empty(const char* name, Sizes shape, Element element) const {
   const nb::handle dtype = torch.dtypes[static_cast<std::size_t>(element)];
   // The allocation that torch.compile's code makes, which skips the dispatcher but knows only one device.
-  if (is_cuda() && torch.empty_strided_cuda.is_valid() && nb::cast<int>(torch.current_device()) == device()) {
+  if (is_cuda() && torch.empty_strided_cuda.is_valid() &&
+      (gpu::devices().size() == 1 || nb::cast<int>(torch.current_device()) == device())) {
     std::vector<int64_t> strides(shape.size(), 1);
     for (auto i = std::ssize(shape) - 1; i > 0; --i)
       strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
