@@ -32,7 +32,7 @@ MUTANTS = {
     "edge-guard": (
         GEMM_TESTS,
         [
-            ("common/finish.cuh", "- col, 4)", "- col + 1, 4)"),
+            ("common/finish.cuh", "- col_, 4)", "- col_ + 1, 4)"),
             ("sm120/store.cuh", "if (col < cols)", "if (col <= cols)"),
         ],
     ),

@@ -53,6 +53,7 @@ RowTileList* row_tiles_in(const WorkspaceLayout& layout, uint8_t* workspace) {
 
 TileGrid grid_in(const Problem& p, const Plan& plan, const WorkspaceLayout& layout, uint8_t* workspace) {
   TileGrid grid = grid_of(plan, p.m, p.n, p.k, p.groups.count);
+  if (layout.in_cluster) grid.cluster = grid.splits;
   if (p.groups.count > 0) grid.list = row_tiles_in(layout, workspace);
   return grid;
 }
@@ -62,7 +63,6 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
   const Entry& entry = *plan.entry;
   Job job{.problem = p,
           .grid = grid_in(p, plan, layout, workspace),
-          .in_cluster = layout.in_cluster,
           .dependent = entry.dependent,
           .sms = card.device->sms,
           .queue = queue};
@@ -71,7 +71,7 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
     check(cudaMemsetAsync(job.ledger, 0, layout.ledger_bytes, static_cast<cudaStream_t>(queue.stream)),
           "clear the workspace");
   }
-  if (plan.splits == 1 || job.in_cluster) return launch_kernel(entry, job);
+  if (plan.splits == job.grid.cluster) return launch_kernel(entry, job);
   auto* sums = reinterpret_cast<float*>(workspace + layout.sums);
   job.problem = unfinished(p, sums, plan.splits);
   launch_kernel(entry, job);

@@ -57,13 +57,14 @@ double sm120_cycles(const sm120::Config& c, const Load& load, const Card& card) 
 }
 
 // From here on the constants are fitted to timings of every plan on an H200 and of some on an H100, except
-// for estimates of eight teams, the FP8 passes, the MMA rates of other cards, and the share of a split's cost
-// that other back ends pay.
+// for estimates of the FP8 passes, the MMA rates of other cards, and the share of a split's cost that other
+// back ends pay.
 double sm90_cycles(const sm90::Config& c, const Load& load, const Task& task) {
-  const double area = c.tile_m * c.tile_n;
-  const double step = c.step_cycles + (task.a_is_fp4 && c.expands_a() ? 3.9 * c.tile_m : 0);
+  // Each warp of a team expands all of A.
+  const double step = c.step_cycles + (task.a_is_fp4 && c.expands_a() ? 1.61 * c.tile_m * c.team_warps() : 0);
+  // Teams start and finish one after another.
   const double start_and_end =
-      c.teams > 1 ? (c.teams == 8 ? 4530 : 3730) + 0.0735 * area : 5130 + 0.0262 * area;
+      c.teams > 1 ? 3520 + 0.43 * c.teams * step : 5130 + 0.0262 * c.tile_m * c.tile_n;
   return load.blocks_on_sm * (std::max<double>(load.steps, c.teams) * step + start_and_end);
 }
 
@@ -71,14 +72,14 @@ double sm90_cycles(const sm90::Config& c, const Load& load, const Task& task) {
 double sm80_cycles(const sm80::Config& c, const Load& load, const Task& task, const Card& card) {
   const double rows =
       std::min(1.0, static_cast<double>(task.m) / std::max<int>(load.grid.tiles_m, 1) / c.tile_m);
-  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.16 : 1 + 0.0758 * rows);
+  const double issue = c.step_cycles * (task.a_is_fp4 ? 1.12 : 1 + 0.063 * rows);
   const double cycles_per_mma = card.device->capability <= 80 || card.is_hopper() ? 8 : 24;
   const double step = std::max(issue, c.row_warps * c.tile_m / 2.0 * cycles_per_mma);
   const double turns = std::max(std::ceil(load.steps / c.k_warps) / c.depth, 1.0);
   const double waves = std::ceil(load.blocks_on_sm / c.blocks_per_sm);
   // Blocks that start early fill whichever SMs come free first, so the busiest tends to be full.
-  const double busiest = load.blocks_on_sm + 0.766 * std::max(c.blocks_per_sm - load.blocks_on_sm, 0.0);
-  return waves * 2010 + both(waves * turns * 1910, busiest * load.steps * step);
+  const double busiest = load.blocks_on_sm + 0.702 * std::max(c.blocks_per_sm - load.blocks_on_sm, 0.0);
+  return waves * 1900 + both(waves * turns * 2190, busiest * load.steps * step);
 }
 
 // Adding up a split of K in a cluster.
@@ -86,21 +87,21 @@ double cluster_cycles(const Entry& entry, const Load& load) {
   const double splits = load.grid.splits, moved = entry.tile_m * entry.tile_n * (1 - 1 / splits);
   if (entry.backend == Backend::sm80)
     return std::ceil(load.blocks_on_sm / sm80::kCompiled.at(entry.kernel).blocks_per_sm) *
-           (575 + 105 * splits);
+           (601 + 61.6 * splits);
   const bool by_inbox = sm90::kCompiled.at(entry.kernel).teams > 1;
   return load.blocks_on_sm *
-         (by_inbox ? 616 + 147 * splits + 0.328 * moved : 608 + 255 * splits + 0.323 * moved);
+         (by_inbox ? 593 + 100 * splits + 0.379 * moved : 608 + 255 * splits + 0.323 * moved);
 }
 
 // What comes before the stream of B starts, or after it ends.
 double serial_cycles(const Entry& entry, const Load& load, const Task& task, const Card& card) {
   if (entry.in_fp8) return 10000 + 0.001 * static_cast<double>((task.m + task.n) * task.k);
   const auto size_of_a = static_cast<double>(task.m * task.k);
-  double cycles = 2060;
+  double cycles = 2300;
   if (entry.prepares_a) {
     cycles = 844 + 0.00324 * std::min(size_of_a, 1e6) + size_of_a * (task.a_is_fp4 ? 0.00162 : 0.00232);
   } else if (entry.backend == Backend::sm90) {
-    cycles = sm90::kCompiled.at(entry.kernel).teams > 1 ? 190 : 0;
+    cycles = sm90::kCompiled.at(entry.kernel).teams > 1 ? 363 : 0;
   }
   if (load.grid.splits == 1) return cycles;
   if (card.splits_in_cluster(entry, load.grid)) return cycles + cluster_cycles(entry, load);
@@ -133,7 +134,7 @@ double estimated_us(const Plan& plan, const Task& task, const Card& card) {
     if (entry.tile_m > 1) {
       grid.tiles_m = static_cast<int>(std::ceil(expected_row_tiles(task, entry.tile_m)));
     } else {  // Each further row of a group reads its B again, and L2 holds only part of it.
-      matrices_of_b += 0.613 * (static_cast<double>(task.m) - matrices_of_b);
+      matrices_of_b += 0.324 * (static_cast<double>(task.m) - matrices_of_b);
     }
   }
   // A cluster cannot span two GPCs, so wide ones leave some SMs out.
@@ -146,7 +147,7 @@ double estimated_us(const Plan& plan, const Task& task, const Card& card) {
       entry.backend == Backend::sm120  ? sm120_cycles(sm120::kCompiled.at(entry.kernel), load, card)
       : entry.backend == Backend::sm90 ? sm90_cycles(sm90::kCompiled.at(entry.kernel), load, task)
                                        : sm80_cycles(sm80::kCompiled.at(entry.kernel), load, task, card);
-  const double share_of_peak = entry.backend == Backend::sm90 ? 0.773 : 0.873;
+  const double share_of_peak = entry.backend == Backend::sm90 ? 0.785 : 0.873;
   const double memory_us = matrices_of_b * static_cast<double>(task.n * task.k) * kFp4Bytes /
                            (share_of_peak * card.device->bytes_per_us);
   return both(cycles / card.device->clock_mhz, memory_us) +

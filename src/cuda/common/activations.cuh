@@ -9,7 +9,8 @@ namespace nibblas::gpu {
 
 enum class Input { bf16, f16, fp4 };
 
-NIBBLAS_HD constexpr DType mma_type(Input input) { return input == Input::f16 ? DType::f16 : DType::bf16; }
+// NVFP4 is exact in either type, but its scales become fp16 in fewer instructions.
+NIBBLAS_HD constexpr DType mma_type(Input input) { return input == Input::bf16 ? DType::bf16 : DType::f16; }
 
 inline Input input_of(const Problem& p) {
   return p.a_is_fp4 ? Input::fp4 : p.a_float.dtype == DType::f16 ? Input::f16 : Input::bf16;
@@ -25,11 +26,10 @@ template <Input kInput>
 struct Group {
   uint4 bits{};  // Of NVFP4, x is the codes, and y has their scale in one of its two low bytes.
 
-  template <DType kType = mma_type(kInput)>
   NIBBLAS_DEVICE uint4 pairs(int half = 0) const {
     if constexpr (kInput != Input::fp4) return in_pair_order(bits);
-    const auto scale = both_halves(scale_pair_or_nan<kType>(bits.y, scale_selector(0)), half);
-    return expand<kType>(bits.x, scale, scale);
+    const auto scale = both_halves(scale_pair_or_nan(bits.y), half);
+    return expand<DType::f16>(bits.x, scale, scale);
   }
 };
 

@@ -8,13 +8,15 @@
 namespace nibblas::gpu {
 
 struct Cluster {
-  int size, rank;
-
-  // For numbers below 32, where a division would take thirty instructions.
-  [[nodiscard]] NIBBLAS_DEVICE uint32_t divide(uint32_t number) const {
-    return __float2uint_rz(__fdividef(static_cast<float>(number) + 0.5F, static_cast<float>(size)));
-  }
+  Divisor size;
+  int rank = 0;
+  int first_slice = 0;  // Not 0 only where slices meet in the workspace instead.
 };
+
+NIBBLAS_DEVICE Cluster cluster_of(const TileGrid& grid, const Work& work) {
+  const int rank = grid.cluster > 1 ? work.slice : 0;
+  return {grid.cluster, rank, work.slice - rank};
+}
 
 // Each of kWarps warps holds kBatch float4s a lane. Warp w's meet in block w % size: the others send theirs
 // and are done. That is one trip between SMs, where reading them would take three: a barrier, the loads, a
@@ -30,7 +32,7 @@ struct Inbox {
   NIBBLAS_DEVICE void open(Cluster cluster, bool is_that_warp) {
     if (cluster.size == 1) return;
     if (is_that_warp && ptx::elect()) {
-      const uint32_t own_warps = cluster.divide(kWarps - cluster.rank + cluster.size - 1);
+      const uint32_t own_warps = cluster.size.divide(kWarps - cluster.rank + cluster.size - 1);
       ptx::expect_remote(ptx::shared_address(&full), own_warps * (cluster.size - 1) * sizeof(Parcel));
     }
     __syncwarp();
@@ -42,7 +44,7 @@ struct Inbox {
    public:
     Route() = default;
     NIBBLAS_DEVICE Route(Inbox& inbox, Cluster cluster, uint32_t warp) {
-      const uint32_t first = cluster.divide(warp) * cluster.size, owner = warp - first;
+      const uint32_t first = cluster.size.divide(warp) * cluster.size, owner = warp - first;
       const auto place = [&](uint32_t at) { return owner == cluster.rank ? at : ptx::in_block(owner, at); };
       mine_ = ptx::kept(place(ptx::shared_address(&inbox.parcels[first + cluster.rank][0][ptx::lane()])));
       full_ = ptx::kept(place(ptx::shared_address(&inbox.full)));

@@ -10,6 +10,8 @@ namespace nibblas::gpu {
 
 class Divisor {
  public:
+  Divisor() = default;  // 1.
+
   // NOLINTNEXTLINE(google-explicit-constructor): it stands in for an int.
   constexpr Divisor(int value)
       : value_(value),
@@ -25,8 +27,8 @@ class Divisor {
   }
 
  private:
-  int value_;
-  uint32_t shift_, multiplier_;
+  int value_ = 1;
+  uint32_t shift_ = 0, multiplier_ = 1;
 };
 
 }  // namespace nibblas::gpu

@@ -80,11 +80,16 @@ NIBBLAS_DEVICE uint4 expand(uint32_t w, Pair<kType> even_scale, Pair<kType> odd_
   return times<kType>(place_codes<kType>(w), even_scale, odd_scale);
 }
 
-// As scale_pair(), but a NaN stays one.
-template <DType kType>
-NIBBLAS_DEVICE Pair<kType> scale_pair_or_nan(uint32_t scales, uint32_t selector) {
+// As scale_pair(), of the two low bytes, but a NaN stays one.
+NIBBLAS_DEVICE __half2 scale_pair_or_nan(uint32_t scales) {
+#if __CUDA_ARCH__ >= 890
+  const __half2 values = as_pair<DType::f16>(ptx::e4m3_to_f16(scales));
+  return __hmul2(__habs2(values), as_pair<DType::f16>(0x58005800));  // 2^7
+#else
+  const uint32_t selector = scale_selector(0);
   const uint32_t is_nan = ((ptx::permute_bytes(scales, 0, selector) & 0x007F007F) + 0x00010001) & 0x00800080;
-  return as_pair<kType>(as_word(scale_pair<kType>(scales, selector)) | is_nan * 0xFF);
+  return as_pair<DType::f16>(as_word(scale_pair<DType::f16>(scales, selector)) | is_nan * 0xFF);
+#endif
 }
 
 // The true values, in pair order, under the scale in the low byte. A NaN scale gives NaN.

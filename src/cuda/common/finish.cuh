@@ -14,20 +14,20 @@ NIBBLAS_DEVICE void add_to(float4& sum, float4 term) {
 class FourColumns {
  public:
   FourColumns() = default;
-  NIBBLAS_DEVICE FourColumns(const Problem& p, int col, int group) {
+  NIBBLAS_DEVICE FourColumns(const Problem& p, int col, int group) : col_(col) {
     if (p.epilogue.col_scale.data == nullptr && p.epilogue.bias.data == nullptr) return;
 #pragma unroll
     for (int i = 0; i < 4; ++i) terms_[i] = column_terms(p, min(col + i, static_cast<int>(p.n) - 1), group);
   }
 
-  static NIBBLAS_DEVICE uint8_t* address(const MutableMatrixView& d, int64_t row, int col) {
-    return static_cast<uint8_t*>(d.data) + (row * d.stride + col) * size_of(d.dtype);
+  NIBBLAS_DEVICE uint8_t* address(const MutableMatrixView& d, int64_t row) const {
+    return static_cast<uint8_t*>(d.data) + (row * d.stride + col_) * size_of(d.dtype);
   }
 
   // Whether one store can write all four.
-  static NIBBLAS_DEVICE bool are_whole(const MutableMatrixView& d, int col) {
+  NIBBLAS_DEVICE bool are_whole(const MutableMatrixView& d) const {
     const uint32_t size = size_of(d.dtype);
-    return col + 4 <= static_cast<int>(d.cols) && d.stride % 4 == 0 &&
+    return col_ + 4 <= static_cast<int>(d.cols) && d.stride % 4 == 0 &&
            (reinterpret_cast<size_t>(d.data) & (4 * size - 1)) == 0;
   }
 
@@ -40,12 +40,11 @@ class FourColumns {
       ptx::store_global(to, uint2{pack<DType::f16>(v.x, v.y), pack<DType::f16>(v.z, v.w)});
   }
 
-  NIBBLAS_DEVICE void write(const MutableMatrixView& d, uint8_t* to, int col, float factor,
-                            float4 sums) const {
-    if (are_whole(d, col)) return write_whole(to, d.dtype, factor, sums);
+  NIBBLAS_DEVICE void write(const MutableMatrixView& d, uint8_t* to, float factor, float4 sums) const {
+    if (are_whole(d)) return write_whole(to, d.dtype, factor, sums);
     float4 v = finished(sums, factor);
 #pragma unroll 1
-    for (int i = 0; i < min(static_cast<int>(d.cols) - col, 4); ++i, v = {v.y, v.z, v.w, 0})
+    for (int i = 0; i < min(static_cast<int>(d.cols) - col_, 4); ++i, v = {v.y, v.z, v.w, 0})
       store_float(to, d.dtype, i, v.x);
   }
 
@@ -55,6 +54,7 @@ class FourColumns {
             finish(sums.z, factor, terms_[2]), finish(sums.w, factor, terms_[3])};
   }
 
+  int col_ = 0;
   ColumnTerms terms_[4] = {{1, 0}, {1, 0}, {1, 0}, {1, 0}};
 };
 

@@ -10,12 +10,11 @@
 namespace nibblas::gpu {
 
 struct Job {
-  // Not empty, and every row of A and B starts on a 16-byte boundary. If K is split and not `in_cluster`,
+  // Not empty, and every row of A and B starts on a 16-byte boundary. If K is split with no cluster,
   // D is fp32 with `grid.splits * m` rows, and slice s goes to the rows from `s * m`.
   Problem problem;
   TileGrid grid;
-  bool in_cluster = false;  // The slices of a tile form a cluster, and add up their sums themselves.
-  bool dependent = false;   // Start while the prior kernel in the stream is still running.
+  bool dependent = false;  // Start while the prior kernel in the stream is still running.
   int sms = 0;
   uint32_t* ledger = nullptr;  // For the model of cluster launch control.
   Queue queue;

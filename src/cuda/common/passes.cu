@@ -110,8 +110,8 @@ __global__ void sum_and_finish(const __grid_constant__ SumParams params) {
     }
     for (const float4& term : terms) add_to(sum, term);
   }
-  FourColumns(p, col, group)
-      .write(p.d, FourColumns::address(p.d, row, col), col, row_factor(p, common_factor(p, group), row), sum);
+  const FourColumns columns(p, col, group);
+  columns.write(p.d, columns.address(p.d, row), row_factor(p, common_factor(p, group), row), sum);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // A ring of stages in shared memory, which a writer fills by TMA and readers drain.
 //
-// Each stage has two mbarriers. `full` completes when every writer has committed and the bytes have landed;
+// Each stage has two mbarriers. `full` completes when the writer has committed and the bytes have landed;
 // `empty` when every reader has released. A cursor carries the index and the phase that go with them.
 #pragma once
 
@@ -32,13 +32,13 @@ struct Ring {
 
   // Each of kWarps warps calls this, and then the block (or the cluster) synchronises.
   template <int kWarps = 1>
-  NIBBLAS_DEVICE void init(uint32_t releases, uint32_t commits = 1, int warp = 0) {
+  NIBBLAS_DEVICE void init(uint32_t releases, int warp = 0) {
     if (!ptx::elect()) return;
 #pragma unroll
     for (int turn = 0; turn < ceil_div(kStages, kWarps); ++turn) {
       const int i = turn * kWarps + warp;
       if (i >= kStages) break;
-      ::cuda::ptx::mbarrier_init(&full[i], commits);
+      ::cuda::ptx::mbarrier_init(&full[i], 1);
       ::cuda::ptx::mbarrier_init(&empty[i], releases);
     }
     ::cuda::ptx::fence_mbarrier_init(::cuda::ptx::sem_release, ::cuda::ptx::scope_cluster);

@@ -39,19 +39,19 @@ class TileSums<kSlices, kRows, kCols, kThreads>::Writer {
   // `column_of` maps the tile's columns to D's, in fours. `restore` is a factor that the sums lack.
   template <class ColumnOf>
   NIBBLAS_DEVICE Writer(const Problem& p, TileSums& tile, Inbox* inbox, Cluster cluster, uint32_t warp,
-                        RowTile rows, int64_t d_row_offset, float restore, ColumnOf column_of)
+                        RowTile rows, float restore, ColumnOf column_of)
       : p_(p), cluster_(cluster), is_idle_(kWarps < kThreads / 32 && warp >= kWarps) {
     if (is_idle_) return;
-    const int spread = kIsSent ? 1 : cluster.size, col = threadIdx.x % kThreadsInRow * 4;
+    const int spread = kIsSent ? 1 : int{cluster.size}, col = threadIdx.x % kThreadsInRow * 4;
     const int row = threadIdx.x / kThreadsInRow * spread + (kIsSent ? 0 : cluster.rank);
     stride_ = kRowsAtOnce * spread;
-    row_ = rows.first + row, col_ = column_of(col);
+    row_ = rows.first + row;
     rows_left_ = min(kRows, rows.end - rows.first) - row;
     common_ = common_factor(p, rows.group) * restore;
-    columns_ = FourColumns(p, col_, rows.group);
+    columns_ = FourColumns(p, column_of(col), rows.group);
     from_ = ahead(ptx::shared_address(&tile.sums[0][min(row, kRows - 1)][col]));
-    to_ = ahead(FourColumns::address(p.d, d_row_offset + row_, col_));
-    is_quick_ = ahead(FourColumns::are_whole(p.d, col_) && p.epilogue.row_scale.data == nullptr);
+    to_ = ahead(columns_.address(p.d, cluster.first_slice * p.m + row_));
+    is_quick_ = ahead(columns_.are_whole(p.d) && p.epilogue.row_scale.data == nullptr);
     if (kIsSent && cluster.size > 1) route_ = {*inbox, cluster, warp};
   }
 
@@ -136,7 +136,7 @@ class TileSums<kSlices, kRows, kCols, kThreads>::Writer {
     }
 #pragma unroll 1
     for (int i = 0; i < kBatch && i * stride_ < rows_left_; ++i) {
-      columns_.write(p_.d, row_of_batch(i), col_, row_factor(p_, common_, row_ + i * stride_), totals[0]);
+      columns_.write(p_.d, row_of_batch(i), row_factor(p_, common_, row_ + i * stride_), totals[0]);
 #pragma unroll
       for (int next = 1; next < kBatch; ++next) totals[next - 1] = totals[next];
     }
@@ -150,7 +150,7 @@ class TileSums<kSlices, kRows, kCols, kThreads>::Writer {
   const Problem& p_;
   Cluster cluster_;
   bool is_idle_, is_quick_;
-  int row_, col_, rows_left_, stride_;
+  int row_, rows_left_, stride_;
   float common_;
   FourColumns columns_;
   uint32_t from_;

@@ -52,6 +52,8 @@ struct TileGrid {
   int steps = 0;
   Divisor swizzle = 1;
   Divisor splits = 1;  // Slices of K: at most `steps`, so that none is empty.
+  // The slices that form a cluster, and add up their sums themselves: all of a tile's, or each on its own.
+  Divisor cluster = 1;
   int rows = 0, tile_rows = 0;
   // For a grouped GEMM. `tiles_m` is then the most that any routing needs, and the grid is one strip, so that
   // the spare tiles come last.

@@ -15,6 +15,11 @@ NIBBLAS_DEVICE int lane() { return static_cast<int>(threadIdx.x % 32); }
 // lane a register.
 NIBBLAS_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
+template <class T>
+NIBBLAS_DEVICE T* uniform(T* pointer) {
+  return reinterpret_cast<T*>(__shfl_sync(~0U, reinterpret_cast<size_t>(pointer), 0));
+}
+
 NIBBLAS_DEVICE int warp() { return uniform(static_cast<int>(threadIdx.x / 32)); }
 
 NIBBLAS_DEVICE uint32_t shared_address(const void* pointer) {
@@ -65,6 +70,13 @@ NIBBLAS_DEVICE uint32_t permute_bytes(uint32_t a, uint32_t b, uint32_t selector)
   uint32_t result;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(selector));
   return result;
+}
+
+// Two of them, from the low bytes. It needs sm_89.
+NIBBLAS_DEVICE uint32_t e4m3_to_f16(uint32_t bytes) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(bytes)));
+  return pair;
 }
 
 NIBBLAS_DEVICE float max_or_nan(float a, float b) {

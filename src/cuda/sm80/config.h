@@ -26,16 +26,16 @@ struct Config {
 };
 
 inline constexpr std::array kCompiled{
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 112},
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 113},
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 128},
-    Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 143},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 144},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 140},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 152},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 148},
-    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 177},
-    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 457},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 113},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 112},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 130},
+    Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 138},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 142},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 4, .blocks_per_sm = 7, .depth = 1, .step_cycles = 136},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 146},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 162},
+    Config{.tile_m = 8, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 182},
+    Config{.tile_m = 16, .row_warps = 2, .k_warps = 8, .blocks_per_sm = 1, .depth = 1, .step_cycles = 432},
     Config{.tile_m = 32, .row_warps = 4, .k_warps = 2, .blocks_per_sm = 2, .depth = 1, .step_cycles = 1090},
     Config{.tile_m = 64, .row_warps = 8, .k_warps = 1, .blocks_per_sm = 1, .depth = 2, .step_cycles = 4700},
 };

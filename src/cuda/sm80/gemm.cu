@@ -12,7 +12,6 @@ namespace nibblas::gpu::sm80 {
 struct Params {
   Problem problem;
   TileGrid grid;
-  bool in_cluster;
 };
 
 template <Config C>
@@ -40,9 +39,7 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   const Work work = p.grid.at(blockIdx.x);
   const uint32_t warp = ptx::warp(), row_warp = warp % C.row_warps, team = warp / C.row_warps;
   const uint32_t first_slot = work.tile_n * C.row_warps;
-  const auto cluster = [&] {
-    return C.can_split() && p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
-  };
+  const auto cluster = [&] { return C.can_split() ? cluster_of(p.grid, work) : Cluster{}; };
   ptx::release_next_grid();
 
   // A plain GEMM gets ready while the prior kernel finishes. A grouped one must wait to learn its rows.
@@ -63,7 +60,6 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
   Steps<C, Activations> steps(a, b, (work.steps - team + C.k_warps - 1) / C.k_warps);
   const auto make_writer = [&] {
     return typename Sums::Writer(p.problem, shared.sums, &shared.inbox, cluster(), warp, tile.rows,
-                                 !C.can_split() || p.in_cluster ? 0 : work.slice * p.problem.m,
                                  restoring_factor(kInput == Input::fp4),
                                  [&](int col) { return row_in_slot(first_slot + col / 32, col % 32); });
   };
@@ -83,18 +79,18 @@ __global__ __launch_bounds__(kConfig<kIndex>.threads(),
 }
 
 void launch(int kernel, const Job& job) {
-  const Params p{job.problem, job.grid, job.in_cluster};
+  const Params p{job.problem, job.grid};
   with_index<kCompiled.size() * 3>(
       kernel * 3 + static_cast<int>(input_of(job.problem)), [&]<size_t kIndex>() {
         constexpr Config C = kConfig<kIndex / 3>;
         static_assert(sizeof(Shared<C>) <= 101376, "the least that a supported card offers");
-        const bool needs_inbox = job.in_cluster && job.grid.splits > 1;
+        const bool needs_inbox = job.grid.cluster > 1;
         gpu::launch<gemm<kIndex / 3, static_cast<Input>(kIndex % 3)>>(
             p,
             {.blocks = job.grid.size(),
              .threads = C.threads(),
              .shared_bytes = static_cast<int>(needs_inbox ? sizeof(Shared<C>) : offsetof(Shared<C>, inbox)),
-             .cluster = job.in_cluster ? int{job.grid.splits} : 1,
+             .cluster = job.grid.cluster,
              .dependent = job.dependent},
             job.queue);
       });

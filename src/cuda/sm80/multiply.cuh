@@ -25,6 +25,10 @@ struct Accumulator {
 template <Config C, DType kType, class PairsOfA>
 NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, uint32_t selector,
                                   PairsOfA pairs_of_a) {
+  // In fp16, pairs 0 and 2 are cut from one register. A lone warp spills unless one MMA takes them both.
+  const auto by_mma = [](uint4 v) {
+    return C.row_warps == 1 && kType == DType::f16 ? uint4{v.x, v.z, v.y, v.w} : v;
+  };
   Pair<kType> scales[4];
 #pragma unroll
   for (int r = 0; r < 4; ++r) scales[r] = scale_pair<kType>(word(b.scales, r), selector);
@@ -34,11 +38,11 @@ NIBBLAS_DEVICE void multiply_step(Accumulator<C>& acc, const WeightStep& b, uint
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
       const Pair<kType> scale = both_halves(scales[r], w / 2);
-      rows[r] = expand<kType>(word(b.codes[r], w), scale, scale);
+      rows[r] = by_mma(expand<kType>(word(b.codes[r], w), scale, scale));
     }
 #pragma unroll
     for (int t = 0; t < C.tile_m / 8; ++t) {
-      const uint4 x = pairs_of_a(t, w);
+      const uint4 x = by_mma(pairs_of_a(t, w));
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         mma_half<kType>(acc.sums[i % 2][t], i / 2, rows[i % 2 * 2], rows[i % 2 * 2 + 1], x);

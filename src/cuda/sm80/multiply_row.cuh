@@ -63,7 +63,7 @@ NIBBLAS_DEVICE float2 scales_of(const WeightStep& b, int h, int block, uint32_t 
 // With kScaleCodes, bf16 codes are scaled first after all, as for any other tile.
 template <Config C, Input kInput, bool kScaleCodes>
 NIBBLAS_DEVICE float sum_row(Steps<C, RowStream<kInput>>& steps) {
-  constexpr DType kType = kInput == Input::bf16 ? DType::bf16 : DType::f16;
+  constexpr DType kType = mma_type(kInput);
   const uint32_t selector = ptx::kept(0x5410 + ptx::lane() % 2 * 0x2222);
   const auto codes = [](uint32_t w, float scale) {
     if constexpr (!kScaleCodes) return place_codes<kType>(w);
@@ -72,7 +72,7 @@ NIBBLAS_DEVICE float sum_row(Steps<C, RowStream<kInput>>& steps) {
   };
   float sums[4] = {};
   steps.for_each([&](const WeightStep& weights, const RowStream<kInput>::Step& step, int) {
-    uint4 x[2] = {step.groups[0].template pairs<kType>(), step.groups[1].template pairs<kType>()};
+    uint4 x[2] = {step.groups[0].pairs(), step.groups[1].pairs()};
     if constexpr (kType == DType::bf16 && !kScaleCodes) {
       const auto lift = as_pair<kType>(0x66806680);  // 2^78, or the products would underflow.
       for (uint4& pairs : x) pairs = times<kType>(pairs, lift, lift);

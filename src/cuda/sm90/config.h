@@ -39,8 +39,13 @@ struct Config {
   [[nodiscard]] NIBBLAS_HD constexpr int row_tile_pitch() const {
     return team_warps() < 4 ? 16 * team_warps() : 64;
   }
-  // For each operand. Teams get through their steps faster than one thread can ask for them.
-  [[nodiscard]] NIBBLAS_HD constexpr int producers() const { return teams > 1 ? 2 : 1; }
+  // Of one ring. A narrow tile gets through its steps faster than one producer can ask for them, but with
+  // more than it needs, its first step queues behind the others.
+  [[nodiscard]] NIBBLAS_HD constexpr int producers() const {
+    return tile_n > 96 ? 1 : tile_n < 64 || consumers == 4 ? 4 : 2;
+  }
+  // Of B, before the prior kernel has finished. More would hold up the loads that the consumers wait for.
+  [[nodiscard]] NIBBLAS_HD constexpr int prefetched_steps() const { return tile_n <= 64 ? 5 : 3; }
   [[nodiscard]] NIBBLAS_HD constexpr bool expands_a() const {
     return mma == Mma::warp && feed == Feed::direct;
   }
@@ -90,8 +95,9 @@ struct Config {
 
 inline constexpr Feed kDirect = Feed::direct;
 
-// For decode. Its widths are those that cut real layers into about as many tiles as there are SMs. Eight
-// teams reorder A half as often as four, but take longer to start and to finish.
+// For decode. Its widths are those that cut real layers into about as many tiles as there are SMs. The
+// narrowest spare a small layer its split of K. Eight teams reorder A half as often as four, but take longer
+// to start and to finish.
 constexpr Config by_warps(int tile_m, int tile_n, int teams, Feed feed, double step_cycles) {
   const int stages = tile_n <= 64 ? 16 : tile_n <= 128 ? 12 : 8;
   return {.tile_m = tile_m,
@@ -104,23 +110,27 @@ constexpr Config by_warps(int tile_m, int tile_n, int teams, Feed feed, double s
 }
 
 inline constexpr std::array kCompiled{
-    by_warps(8, 64, 4, kDirect, 280),
-    by_warps(8, 64, 8, kDirect, 258),
-    by_warps(8, 96, 4, kDirect, 394),
-    by_warps(8, 128, 4, kDirect, 476),
-    by_warps(8, 224, 4, kDirect, 912),
-    by_warps(16, 64, 4, kDirect, 318),
-    by_warps(16, 64, 8, kDirect, 294),
-    by_warps(16, 96, 4, kDirect, 479),
-    by_warps(16, 128, 4, kDirect, 569),
-    by_warps(16, 224, 4, kDirect, 1090),
-    by_warps(16, 96, 4, Feed::prepared, 484),
-    by_warps(16, 224, 4, Feed::prepared, 1130),
-    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 300},
-    Config{.tile_m = 32, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 12, .step_cycles = 363},
-    Config{.tile_m = 64, .tile_n = 64, .teams = 2, .a_stages = 8, .step_cycles = 448},
-    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 584},
-    Config{.tile_m = 16, .tile_n = 256, .teams = 2, .mma = Mma::warp, .a_stages = 8, .step_cycles = 1270},
+    by_warps(8, 32, 8, kDirect, 153),
+    by_warps(8, 48, 8, kDirect, 202),
+    by_warps(8, 64, 4, kDirect, 258),
+    by_warps(8, 64, 8, kDirect, 249),
+    by_warps(8, 96, 4, kDirect, 383),
+    by_warps(8, 128, 4, kDirect, 470),
+    by_warps(8, 224, 4, kDirect, 830),
+    by_warps(16, 32, 8, kDirect, 172),
+    by_warps(16, 48, 8, kDirect, 239),
+    by_warps(16, 64, 4, kDirect, 310),
+    by_warps(16, 64, 8, kDirect, 296),
+    by_warps(16, 96, 4, kDirect, 434),
+    by_warps(16, 128, 4, kDirect, 582),
+    by_warps(16, 224, 4, kDirect, 1030),
+    by_warps(16, 96, 4, Feed::prepared, 463),
+    by_warps(16, 224, 4, Feed::prepared, 1060),
+    Config{.tile_m = 16, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 20, .step_cycles = 297},
+    Config{.tile_m = 32, .tile_n = 64, .consumers = 4, .teams = 4, .a_stages = 12, .step_cycles = 355},
+    Config{.tile_m = 64, .tile_n = 64, .teams = 2, .a_stages = 8, .step_cycles = 450},
+    Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 608},
+    Config{.tile_m = 16, .tile_n = 256, .teams = 2, .mma = Mma::warp, .a_stages = 8, .step_cycles = 1220},
     Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 651},
     Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1290},
     Config{.tile_m = 64, .a_stages = 8, .step_cycles = 786},
@@ -130,6 +140,7 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2470},
     Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1460},
     Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1740},
+    Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .paired = true, .step_cycles = 1738},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2420},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2320},
     Config{.tile_m = 64, .feed = kDirect, .a_stages = 8, .step_cycles = 1190},

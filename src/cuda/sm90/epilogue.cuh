@@ -88,8 +88,7 @@ template <Config C>
 class GeneralWriter {
  public:
   NIBBLAS_DEVICE GeneralWriter(const Params& p, float restore, int warp, const Tile& tile)
-      : writer_(p.problem, sums(), inbox(), slices_of(p, tile), warp, tile.rows,
-                p.in_cluster ? 0 : tile.slice * p.problem.m, restore,
+      : writer_(p.problem, sums(), inbox(), cluster_of(p.grid, tile), warp, tile.rows, restore,
                 [&](int col) { return tile.tile_n * C.tile_n + col; }),
         first_(ptx::kept(ptx::shared_address(
             &sums().sums[warp / C.team_warps()][ptx::lane() % 4 * 2][first_row_of_b<C>(warp)]))),
@@ -126,7 +125,7 @@ class GeneralWriter {
 template <Config C>
 NIBBLAS_DEVICE void attend_general_write(const Params& p, const Work& work) {
   ptx::barrier_arrive(kRingsIdle, C.threads());
-  Shared<C>::Sums::Writer::attend(slices_of(p, work));
+  Shared<C>::Sums::Writer::attend(cluster_of(p.grid, work));
 }
 
 }  // namespace nibblas::gpu::sm90

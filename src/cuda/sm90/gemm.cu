@@ -1,7 +1,7 @@
 // The Hopper kernel: persistent and warp-specialised, with B expanded in registers on its way to the MMA.
 //
-//   producer of A --TMA--> stages of A ----------------------.
-//   producer of B --TMA--> stages of B --expand--> registers +--MMA--> sums --> D
+//   producers --TMA--> stages of A ----------------------.
+//             --TMA--> stages of B --expand--> registers +--MMA--> sums --> D
 #include <algorithm>
 
 #include "cuda/common/launch.h"
@@ -62,17 +62,17 @@ __global__ __maxnreg__(kConfig<kIndex>.launch_registers()) void gemm(const __gri
   ptx::release_next_grid();
   const int warp = ptx::warp(), producer = warp - kConsumerWarps;
   if (producer < 0) {
-    shared.a.template init<kConsumerWarps>(C.team_warps() * C.blocks(), C.one_ring() ? 2 : 1, warp);
-    if (!C.one_ring()) shared.b.template init<kConsumerWarps>(C.team_warps(), 1, warp);
+    shared.a.template init<kConsumerWarps>(C.team_warps() * C.blocks(), warp);
+    if (!C.one_ring()) shared.b.template init<kConsumerWarps>(C.team_warps(), warp);
   } else if (producer < (p.store_by_tma ? 3 : 2) && ptx::elect()) {
     ptx::prefetch_map(producer == 0 ? p.a : producer == 1 ? p.b : p.d);
   }
   const Tiles<C> tiles(p.grid);
   C.paired ? ptx::cluster_sync() : __syncthreads();
-  if constexpr (C.teams > 1) shared.out.open(slices_of(p, tiles.first), warp == 0);
+  if constexpr (C.teams > 1) shared.out.open(cluster_of(p.grid, tiles.first), warp == 0);
 
   if (producer < 0) {
-    prefetch_b<C>(p, tiles.first, kConsumerWarps - 1 - warp);
+    prefetch<C, kInput>(p, tiles.first, kConsumerWarps - 1 - warp);
     ptx::grow_registers<C.consumer_registers()>();
     if constexpr (C.teams > 1) {
       consume_in_teams<C, kInput>(p, ptx::kept_in_shared(shared), tiles, warp);
@@ -81,10 +81,7 @@ __global__ __maxnreg__(kConfig<kIndex>.launch_registers()) void gemm(const __gri
     }
   } else {
     ptx::shrink_registers<C.producer_registers()>();
-    const int turn = C.producers() == 1 ? 0 : producer / 2;
-    if (producer < 2 * C.producers() && ptx::elect())
-      producer % 2 == 0 ? load_a<C, kInput>(p, shared, tiles, turn) : load_b(p, shared, tiles, turn);
-    __syncwarp();
+    produce<C, kInput>(p, shared, tiles, producer);
     if (!p.store_by_tma) attend_general_write<C>(p, tiles.first);
   }
 }
@@ -114,7 +111,6 @@ void launch(const Job& job) {
            .grid = job.grid,
            .store_by_tma = C.teams == 1 && job.grid.splits == 1 && problem.d.dtype != DType::f32 &&
                            tma_can_store(problem.d) && problem.epilogue.row_scale.data == nullptr,
-           .in_cluster = job.in_cluster,
            .rows_in_stage = rows_in_stage};
   if (p.store_by_tma) p.d = floats_map(problem.d, C.box_rows());
   const int resident = job.sms / kBlocks;
@@ -123,7 +119,7 @@ void launch(const Job& job) {
                                     {.blocks = workers * kBlocks,
                                      .threads = C.threads(),
                                      .shared_bytes = sizeof(Shared<C>),
-                                     .cluster = kBlocks * (job.in_cluster ? int{job.grid.splits} : 1),
+                                     .cluster = kBlocks * job.grid.cluster,
                                      .dependent = job.dependent},
                                     job.queue);
 }

@@ -1,95 +1,161 @@
-// The producers. Each operand has its own, so that B can run further ahead where it has a ring of its own.
-// Where an operand has two, they take turns at the steps. They wait for the prior kernel as late as they can.
+// The producers. A producer is a whole warp, though one lane asks for the copies: its loop then runs in
+// uniform registers, where the copies want their arguments. In decode it competes with consumers for issue
+// slots, so all that does not change from step to step is worked out ahead.
 #pragma once
 
 #include "cuda/sm90/shared.cuh"
 
 namespace nibblas::gpu::sm90 {
 
-// A last step may have one atom of scales. What the stage held before stands in for the other, and meets
-// zeros.
-NIBBLAS_DEVICE int scale_bytes_in(const OperandRows& x, int step) {
-  return step * kStepK + kAtomCols < x.cols ? kPanelStepBytes : kAtomBytes;
-}
+// A tile's rows of an NVFP4 operand, of which a stage takes the first `rows`.
+template <int kRows>
+class Fp4Source {
+ public:
+  NIBBLAS_DEVICE Fp4Source(const CUtensorMap& map, const OperandRows& x, int rows, int64_t k)
+      : map_(map),
+        first_(x.first),
+        rows_(rows),
+        two_atom_steps_((static_cast<uint32_t>(k) + kAtomCols - 1) / kStepK) {
+#pragma unroll
+    for (int panel = 0; panel < panels_of(kRows); ++panel)
+      scales_[panel] = ptx::uniform(x.scales_at(panel, 0));
+  }
 
-// Calls `load(stage)` for each of this producer's stages of K, once the cursor's stage is free.
-template <Config C, class Cursor, class Load>
-NIBBLAS_DEVICE void for_each_stage(Cursor& ring, int first, int end, Load load) {
-#pragma unroll 1
-  for (int stage = first; stage < end; stage += C.producers(), ring.template advance<C.producers()>()) {
-    ring.acquire();
-    if (stage == first) ptx::wait_for_prior_grid();
-    load(stage);
+  NIBBLAS_DEVICE uint32_t bytes(uint32_t step) const {
+    return rows_ * kRowBytes + panels_of(kRows) * scale_bytes(step);
+  }
+
+  NIBBLAS_DEVICE void load(void* to, uint32_t step, uint64_t* arrival) const {
+    auto& stage = *static_cast<OperandStage<kRows>*>(to);
+    ptx::load_box(stage.codes, map_, step * kRowBytes, first_, arrival);
+#pragma unroll
+    for (int panel = 0; panel < panels_of(kRows); ++panel)
+      ptx::load_bytes(stage.scales[panel], scales_at(panel, step), scale_bytes(step), arrival);
+  }
+
+  NIBBLAS_DEVICE void prefetch(uint32_t step) const {
+    ptx::prefetch_box_to_l2(map_, step * kRowBytes, first_);
+#pragma unroll
+    for (int panel = 0; panel < panels_of(kRows); ++panel)
+      ptx::prefetch_to_l2(scales_at(panel, step), scale_bytes(step));
+  }
+
+ private:
+  NIBBLAS_DEVICE const uint8_t* scales_at(int panel, uint32_t step) const {
+    return scales_[panel] + uint64_t{step} * kPanelStepBytes;
+  }
+
+  // A last step may have one atom of scales. What the stage held before stands in for the other, and meets
+  // zeros.
+  NIBBLAS_DEVICE uint32_t scale_bytes(uint32_t step) const {
+    return step < two_atom_steps_ ? kPanelStepBytes : kAtomBytes;
+  }
+
+  const CUtensorMap& map_;
+  int first_, rows_;
+  uint32_t two_atom_steps_;
+  const uint8_t* scales_[panels_of(kRows)];
+};
+
+// A tile's rows of an operand that goes to the MMA as it is. A stage is kBoxes boxes along K, and each block
+// of kBlocks loads its share of the rows for all.
+template <Config C, int kBoxes, int kBlocks>
+struct BoxSource {
+  const CUtensorMap& map;
+  int first, rows;
+
+  NIBBLAS_DEVICE uint32_t bytes(uint32_t /*at*/) const { return rows * kBoxes * 128; }
+
+  NIBBLAS_DEVICE void load(void* to, uint32_t at, uint64_t* arrival) const {
+    const int share = blockIdx.x % kBlocks * C.tile_m / kBlocks;
+#pragma unroll
+    for (int i = 0; i < kBoxes; ++i) {
+      uint8_t* const box = static_cast<uint8_t*>(to) + i * C.box_pitch() + share * 128;
+      kBlocks == 1 ? ptx::load_box(box, map, column(at, i), first, arrival)
+                   : ptx::load_box_for_pair(box, map, column(at, i), first + share, arrival);
+    }
+  }
+
+  NIBBLAS_DEVICE void prefetch(uint32_t at) const {
+    for (int i = 0; i < kBoxes; ++i) ptx::prefetch_box_to_l2(map, column(at, i), first);
+  }
+
+  static NIBBLAS_DEVICE int column(uint32_t at, int box) { return (at * kBoxes + box) * C.box_k(); }
+};
+
+template <Config C, Input kInput>
+NIBBLAS_DEVICE auto source_of_a(const Params& p, const Tile& tile) {
+  if constexpr (kInput == Input::fp4) {
+    return Fp4Source<16>(p.a, tile_of_a(p.problem.a_fp4, tile.rows), p.rows_in_stage, p.problem.k);
+  } else {
+    return BoxSource<C, C.a_stage_k / C.box_k(), C.blocks()>{p.a, tile.rows.first, p.rows_in_stage};
   }
 }
 
-template <int kRows, class Cursor>
-NIBBLAS_DEVICE void load_fp4(OperandStage<kRows>& stage, const Cursor& ring, const CUtensorMap& map,
-                             const OperandRows& x, int rows, int step) {
-  const int scale_bytes = scale_bytes_in(x, step);
-  ring.commit(rows * kRowBytes + panels_of(kRows) * scale_bytes);
-  ptx::load_box(stage.codes, map, step * kRowBytes, x.first, ring.arrival());
-  stage.load_scales(x, step, scale_bytes, ring.arrival());
+template <Config C>
+NIBBLAS_DEVICE auto source_of_b(const Params& p, const Tile& tile) {
+  const OperandRows b = tile_of_b(p.problem.b, tile.rows.group, tile.tile_n * C.tile_n);
+  if constexpr (C.feed == Feed::fp8) {
+    return BoxSource<C, 1, 1>{p.b, b.first, C.tile_n};
+  } else {
+    return Fp4Source<C.tile_n>(p.b, b, C.tile_n, p.problem.k);
+  }
 }
 
-template <Config C, Input kInput>
-NIBBLAS_DEVICE void load_a(const Params& p, Shared<C>& shared, const Tiles<C>& tiles, int turn) {
-  constexpr int kStagesInStep = kStepK / C.a_stage_k, kBoxes = C.a_stage_k / C.box_k();
-  typename Shared<C>::RingOfA::Cursor ring(shared.a, turn);
+// Fills a ring with A, with B or with both. Its producers take turns at its stages.
+template <Config C, Input kInput, bool kLoadsA, bool kLoadsB, class Cursor>
+NIBBLAS_DEVICE void fill(Cursor ring, const Params& p, Shared<C>& shared, const Tiles<C>& tiles) {
+  constexpr int kStagesInStep = kLoadsA ? kStepK / C.a_stage_k : 1;
+  const uint32_t turn = ring.index();
   tiles.for_each([&](const Tile& tile) {
-    const int first = tile.first_step * kStagesInStep + turn,
-              end = (tile.first_step + tile.steps) * kStagesInStep;
-    for_each_stage<C>(ring, first, end, [&](int at) {
-      auto& stage = shared.a.stages[ring.index()];
-      if (kInput == Input::fp4)
-        return load_fp4(stage.fp4, ring, p.a, tile_of_a(p.problem.a_fp4, tile.rows), p.rows_in_stage, at);
-      ring.commit(p.rows_in_stage * kBoxes * 128);
-#pragma unroll
-      for (int i = 0; i < kBoxes; ++i) {
-        uint8_t* const box = stage.boxes + i * C.box_pitch();
-        const int col = at * C.a_stage_k + i * C.box_k();
-        if constexpr (C.paired) {
-          const int half = blockIdx.x % 2 * C.tile_m / 2;
-          ptx::load_box_for_pair(box + half * 128, p.a, col, tile.rows.first + half, ring.arrival());
-        } else {
-          ptx::load_box(box, p.a, col, tile.rows.first, ring.arrival());
-        }
-      }
-    });
+    const auto a = source_of_a<C, kInput>(p, tile);
+    const auto b = source_of_b<C>(p, tile);
+    const uint32_t end = (tile.first_step + tile.steps) * kStagesInStep;
+    ptx::wait_for_prior_grid();
+#pragma unroll 1
+    for (uint32_t at = tile.first_step * kStagesInStep + turn; at < end;
+         at += C.producers(), ring.template advance<C.producers()>()) {
+      ring.acquire();
+      if (!ptx::elect()) continue;
+      ring.commit((kLoadsA ? a.bytes(at) : 0) + (kLoadsB ? b.bytes(at) : 0));
+      if (kLoadsA) a.load(&shared.a.stages[ring.index()], at, ring.arrival());
+      if (kLoadsB) b.load(&shared.b.stages[ring.index()], at, ring.arrival());
+    }
   });
   // The other block's consumers still signal this ring, so it must outlive their last release.
-  for (int i = 0; C.paired && i < C.a_stages; ++i, ring.advance()) ring.acquire();
+  for (int i = 0; kLoadsA && C.paired && i < C.a_stages; ++i, ring.advance()) ring.acquire();
 }
 
-template <Config C>
-NIBBLAS_DEVICE void load_b(const Params& p, Shared<C>& shared, const Tiles<C>& tiles, int turn) {
-  auto ring = shared.cursor_of_b(turn);
-  tiles.for_each([&](const Tile& tile) {
-    const OperandRows b = tile_of_b(p.problem.b, tile.rows.group, tile.tile_n * C.tile_n);
-    for_each_stage<C>(ring, tile.first_step + turn, tile.first_step + tile.steps, [&](int step) {
-      auto& stage = shared.b.stages[ring.index()];
-      if constexpr (C.feed == Feed::fp8) {
-        ring.commit(sizeof stage);
-        ptx::load_box(stage.bytes, p.b, step * kStepK, b.first, ring.arrival());
-      } else {
-        load_fp4(stage, ring, p.b, b, C.tile_n, step);
-      }
-    });
-  });
+// Where B has a ring of its own it has a producer of its own, and runs further ahead.
+template <Config C, Input kInput>
+NIBBLAS_DEVICE void produce(const Params& p, Shared<C>& shared, const Tiles<C>& tiles, int producer) {
+  using CursorOfA = typename Shared<C>::RingOfA::Cursor;
+  if constexpr (C.one_ring()) {
+    if (producer < C.producers())
+      fill<C, kInput, true, true>(CursorOfA(shared.a, C.producers() > 1 ? producer : 0), p, shared, tiles);
+  } else {
+    static_assert(C.producers() == 1);
+    if (producer == 0) fill<C, kInput, true, false>(CursorOfA(shared.a), p, shared, tiles);
+    if (producer == 1)
+      fill<C, kInput, false, true>(typename Shared<C>::RingOfB::Cursor(shared.b), p, shared, tiles);
+  }
 }
 
-// Starts B on its way from DRAM while the prior kernel finishes: a step for each of a few warps. A grouped
-// GEMM cannot know its B until then.
-template <Config C>
-NIBBLAS_DEVICE void prefetch_b(const Params& p, const Work& work, int turn) {
-  constexpr int kSteps = 3;  // More would queue ahead of the loads that the consumers are waiting for.
-  if (C.feed == Feed::fp8 || p.grid.list != nullptr || turn >= min(work.steps, kSteps) || !ptx::elect())
-    return;
-  const OperandRows b = tile_of_b(p.problem.b, 0, work.tile_n * C.tile_n);
-  const int step = work.first_step + turn;
-  ptx::prefetch_box_to_l2(p.b, step * kRowBytes, b.first);
-  for (int panel = 0; panel < panels_of(C.tile_n); ++panel)
-    ptx::prefetch_to_l2(b.scales_at(panel, step), scale_bytes_in(b, step));
+// Starts the operands on their way from DRAM while the prior kernel finishes. A grouped GEMM cannot know its
+// own until then.
+template <Config C, Input kInput>
+NIBBLAS_DEVICE void prefetch(const Params& p, const Work& work, int turn) {
+  if (C.feed == Feed::fp8 || p.grid.list != nullptr) return;
+  const Tile tile = p.grid.with_rows(work);
+  if (turn < min(work.steps, C.prefetched_steps())) {
+    const auto b = source_of_b<C>(p, tile);
+    if (ptx::elect()) b.prefetch(work.first_step + turn);
+  }
+  // The tiles that share A take a step of it each.
+  if (C.expands_a() && turn == C.prefetched_steps() && work.tile_n < work.steps) {
+    const auto a = source_of_a<C, kInput>(p, tile);
+    if (ptx::elect()) a.prefetch(work.first_step + work.tile_n);
+  }
 }
 
 }  // namespace nibblas::gpu::sm90

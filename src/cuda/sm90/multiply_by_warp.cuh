@@ -8,11 +8,41 @@
 
 namespace nibblas::gpu::sm90 {
 
+// A row of either operand in W4A4. It is a WeightRow in two instructions fewer, but a NaN scale stays one.
+class CodeRow {
+ public:
+  struct Place {
+    RowOffsets first;
+    Place() = default;
+    NIBBLAS_DEVICE Place(int row, int skew, int c) : first(offsets_of(row, skew, c, c / 2)) {
+      first.scales += c % 2 * 2;
+    }
+  };
+
+  template <class Stage>
+  NIBBLAS_DEVICE void load(const Stage& stage, const Place& place, int rows_on) {
+    const RowOffsets at = place.first.plus(rows_on);
+    codes_ = read<uint4>(stage.codes, at.codes);
+    scales_ = read<uint16_t>(stage.scales, at.scales);
+  }
+
+  // Past K the codes are zeros, but the scales may be anything.
+  NIBBLAS_DEVICE void stop_at(int blocks) { scales_ &= blocks > 1 ? 0xFFFF : blocks > 0 ? 0xFF : 0; }
+
+  NIBBLAS_DEVICE uint4 pairs(int w) const {
+    return Group<Input::fp4>{{word(codes_, w), scales_, 0, 0}}.pairs(w / 2);
+  }
+
+ private:
+  uint4 codes_;
+  uint32_t scales_;
+};
+
 // A lane's part of a stage of A. `pairs(t, w)` is the eight values of row 8t + g that meet its word w of B.
 template <Config C, Input kInput>
 class ActivationRows {
  public:
-  NIBBLAS_DEVICE ActivationRows(const Problem& /*p*/, const Tile& /*tile*/, int /*team*/) {
+  NIBBLAS_DEVICE explicit ActivationRows(const Tile& /*tile*/) {
     const int lane = ptx::lane(), row = C.feed == Feed::direct ? lane / 4 : lane % 8;
 #pragma unroll
     for (int w = 0; w < 4; ++w) {
@@ -37,40 +67,36 @@ class ActivationRows {
 template <Config C>
 class ActivationRows<C, Input::fp4> {
  public:
-  NIBBLAS_DEVICE ActivationRows(const Problem& p, const Tile& tile, int team)
-      : first_(offsets_of(ptx::lane() / 4, tile.rows.first_of_scales % static_cast<uint32_t>(kPanelRows),
-                          ptx::lane() % 4, ptx::lane() % 4 / 2)),
-        k_left_(static_cast<int>(p.k) - (tile.first_step + team) * kStepK - ptx::lane() % 4 * 32) {
-    first_.scales += ptx::lane() % 2 * 2;
-  }
+  NIBBLAS_DEVICE explicit ActivationRows(const Tile& tile)
+      : place_(ptx::lane() / 4, tile.rows.first_of_scales % static_cast<uint32_t>(kPanelRows),
+               ptx::lane() % 4) {}
 
-  // The team's steps, in order. Past K the codes are zeros, but the scales may be anything, NaN included.
   NIBBLAS_DEVICE void load(const typename Shared<C>::StageOfA& stage) {
-    const uint32_t in_k = k_left_ > kBlock ? 0xFFFF : k_left_ > 0 ? 0xFF : 0;
-    k_left_ -= C.teams * kStepK;
 #pragma unroll
-    for (int t = 0; t < C.tile_m / 8; ++t) {
-      codes_[t] = read<uint4>(stage.fp4.codes, first_.plus(8 * t).codes);
-      scales_[t] = read<uint16_t>(stage.fp4.scales, first_.plus(8 * t).scales) & in_k;
-    }
+    for (int t = 0; t < C.tile_m / 8; ++t) rows_[t].load(stage.fp4, place_, 8 * t);
   }
 
-  NIBBLAS_DEVICE uint4 pairs(int t, int w) const {
-    return Group<Input::fp4>{{word(codes_[t], w), scales_[t], 0, 0}}.pairs(w / 2);
+  NIBBLAS_DEVICE void stop_at(int blocks) {
+    for (CodeRow& row : rows_) row.stop_at(blocks);
   }
+
+  NIBBLAS_DEVICE uint4 pairs(int t, int w) const { return rows_[t].pairs(w); }
 
  private:
-  RowOffsets first_;
-  int k_left_;
-  uint4 codes_[C.tile_m / 8];
-  uint32_t scales_[C.tile_m / 8];
+  CodeRow::Place place_;
+  CodeRow rows_[C.tile_m / 8];
 };
 
 template <Config C, Input kInput>
 class WarpLoop {
  public:
   NIBBLAS_DEVICE WarpLoop(const Problem& p, Shared<C>& shared, int warp, const Tile& tile)
-      : b_stages_(shared.b.stages), team_(warp / C.team_warps()), ring_(shared.a, team_), a_(p, tile, team_) {
+      : b_stages_(shared.b.stages),
+        team_(warp / C.team_warps()),
+        ring_(shared.a, team_),
+        a_(tile),
+        whole_steps_(ptx::uniform(static_cast<int>(p.k) / kStepK - tile.first_step)),
+        last_blocks_(static_cast<int>(p.k) % kStepK / kBlock - ptx::lane() % 4 * 2) {
     static_assert(C.one_ring() && C.teams > 1);
 #pragma unroll
     for (int r = 0; r < kPlaces; ++r)
@@ -92,13 +118,21 @@ class WarpLoop {
         const int r = i / 2, rows_on = (r - r % kPlaces) * C.row_tile_pitch() + i % 2 * 8;
         b[r][i % 2].load(b_stages_[ring_.index()], places_[r % kPlaces], rows_on);
       }
+      if constexpr (kInput == Input::fp4) {
+        if (step == whole_steps_) {
+          __syncwarp();  // Keeps this a branch. Predicated, it would cost every step its issue slots.
+          a_.stop_at(last_blocks_);
+          for (auto& rows : b) rows[0].stop_at(last_blocks_), rows[1].stop_at(last_blocks_);
+        }
+      }
 #pragma unroll
       for (int w = 0; w < 4; ++w) multiply_word(acc, b, w);
     }
   }
 
  private:
-  using Row = WeightRow<Feed::prepared, mma_type(kInput)>;  // B as it lies: it is A that is reordered.
+  // B as it lies: it is A that is reordered.
+  using Row = std::conditional_t<kInput == Input::fp4, CodeRow, WeightRow<Feed::prepared, mma_type(kInput)>>;
   // Row tiles lie at fixed distances from the first, unless the tile may straddle two panels of scales.
   static constexpr int kPlaces = kPanelRows % C.tile_n == 0 ? 1 : C.row_tiles();
 
@@ -122,6 +156,8 @@ class WarpLoop {
   int team_;
   typename Shared<C>::RingOfA::Cursor ring_;
   ActivationRows<C, kInput> a_;
+  int whole_steps_;  // In K, from the tile's first on.
+  int last_blocks_;  // In the step after those, from the lane's first on.
   typename Row::Place places_[kPlaces];
 };
 

@@ -15,7 +15,6 @@ struct Params {
   Problem problem;
   TileGrid grid;      // Of pairs' tiles, if blocks are paired.
   bool store_by_tma;  // Otherwise a block has one tile, and its sums go through TileSums.
-  bool in_cluster;
   int rows_in_stage;  // Of A. The rest of a stage keeps what it held, which reaches only sums that are never
                       // stored.
 };
@@ -42,15 +41,6 @@ struct Shared {
   // On the way to D: two boxes for each consumer or, as teams never store by TMA, an inbox.
   std::conditional_t<C.teams == 1, Box<C.box_rows()>[C.consumers][2], typename Sums::Inbox> out;
   RingOfA a;
-
-  // The cursor that fills or drains B's stages.
-  NIBBLAS_DEVICE auto cursor_of_b(uint32_t first = 0) {
-    if constexpr (C.one_ring()) {
-      return typename RingOfA::Cursor(a, first);
-    } else {
-      return typename RingOfB::Cursor(b, first);
-    }
-  }
 
   // Laid over stages once they are idle. It must stop short of the rings' barriers: memory that holds a live
   // mbarrier cannot be trusted to keep ordinary stores.
@@ -92,9 +82,5 @@ class Tiles {
   const TileGrid& grid_;
   int count_;
 };
-
-NIBBLAS_DEVICE Cluster slices_of(const Params& p, const Work& work) {
-  return p.in_cluster ? Cluster{p.grid.splits, work.slice} : Cluster{1, 0};
-}
 
 }  // namespace nibblas::gpu::sm90
