@@ -83,7 +83,8 @@ TEST(Choose, HoppersReleasedConfigsStillResolve) {
       "256x128-direct-paired 8x32-k2 8x32-k4 8x32-k8 8x32-k8-deep 8x32-k16 16x64-k8 32x128-k2 "
       "64x256-k1-deep 8x64-direct 8x96-direct 8x128-direct 8x224-direct 16x64-direct 16x96-direct "
       "16x128-direct 16x224-direct 8x32-direct-k8 8x48-direct-k8 8x64-direct-k8 16x32-direct-k8 "
-      "16x48-direct-k8 16x64-direct-k8 16x96 16x224 1x32-k4 1x32-k8 1x32-k8-deep 1x32-k16 192x128-paired");
+      "16x48-direct-k8 16x64-direct-k8 16x96 16x224 1x32-k4 1x32-k8 1x32-k8-deep 1x32-k16 192x128-paired "
+      "144x128");
   for (std::string name; names >> name;)
     EXPECT_EQ(pick({64, 4096, 4096, false}, kH100, name).entry->name, name);
 }
