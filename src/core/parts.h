@@ -34,7 +34,8 @@ void narrow(Fp4& x, int64_t first, int64_t rows, int64_t first_panel) {
 
 inline Problem rows_of(Problem p, int64_t first, int64_t most, int64_t first_panel) {
   p.m = std::min(most, p.m - first);
-  p.a_is_fp4 ? narrow(p.a_fp4, first, p.m, first_panel) : narrow(p.a_float, first, p.m);
+  if (p.a_is_fp4) narrow(p.a_fp4, first, p.m, first_panel);
+  narrow(p.a_float, first, p.m);  // An NVFP4 A has floats too, once it has been prepared.
   narrow(p.d, first, p.m);
   narrow(p.epilogue.row_scale, first);
   return p;

@@ -9,6 +9,9 @@
 namespace nibblas::gpu {
 namespace {
 
+constexpr int kCornerRows = 64;
+constexpr int kLeastCornerSteps = 16;  // Fewer would not repay the launch.
+
 std::string tile_name(int m, int n) { return std::to_string(m) + "x" + std::to_string(n); }
 
 Entry sm120_entry(std::string name, const sm120::Config& config) {
@@ -131,6 +134,22 @@ bool Card::splits_in_cluster(const Entry& entry, const TileGrid& grid) const {
   if (!is_hopper() || entry.backend == Backend::sm120) return false;
   // A cluster cannot span two GPCs, so clusters of over two blocks that each fill an SM leave some SMs out.
   return entry.backend == Backend::sm80 || grid.splits <= 2 || 5 * grid.size() <= 4 * device->sms;
+}
+
+int Card::corner_of(const Entry& entry, const TileGrid& grid) const {
+  if (entry.backend != Backend::sm90 || entry.in_fp8 || entry.tile_m < 3 * kCornerRows || grid.splits > 1 ||
+      grid.list != nullptr || grid.steps < kLeastCornerSteps)
+    return 0;
+  const int workers = workers_of(entry), tiles = grid.size() % workers;
+  const int last_strip = (grid.tiles_n - 1) % grid.swizzle + 1;
+  const bool is_one_wave = tiles * entry.tile_m <= workers * kCornerRows;
+  return grid.size() > workers && tiles <= last_strip && is_one_wave ? tiles : 0;
+}
+
+Plan corner_plan(const Entry& entry) {
+  const std::string name = tile_name(kCornerRows, 128) + (entry.prepares_a ? "" : "-direct");
+  return {&*std::ranges::find_if(
+      catalog(), [&](const Entry& e) { return e.backend == entry.backend && e.name == name; })};
 }
 
 bool Card::runs(Backend backend) const {

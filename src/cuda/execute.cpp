@@ -58,6 +58,17 @@ TileGrid grid_in(const Problem& p, const Plan& plan, const WorkspaceLayout& layo
   return grid;
 }
 
+// The tiles that `entry` left out of the job.
+void multiply_corner(const Entry& entry, Job job) {
+  const int64_t row = int64_t{job.grid.tiles_m - 1} * entry.tile_m;
+  const int64_t col = int64_t{job.grid.tiles_n - job.grid.corner} * entry.tile_n;
+  const Plan plan = corner_plan(entry);
+  Problem& p = job.problem;
+  p = columns_of(rows_of(p, row, p.m, row / kPanelRows), col, p.n);
+  job.grid = grid_of(plan, p.m, p.n, p.k);
+  launch_kernel(*plan.entry, job);
+}
+
 void multiply(const Problem& p, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
               uint8_t* workspace, Queue queue) {
   const Entry& entry = *plan.entry;
@@ -66,12 +77,17 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
           .dependent = entry.dependent,
           .sms = card.device->sms,
           .queue = queue};
+  job.grid.corner = card.corner_of(entry, job.grid);
   if (layout.ledger_bytes > 0) {
     job.ledger = reinterpret_cast<uint32_t*>(workspace + layout.ledger);
     check(cudaMemsetAsync(job.ledger, 0, layout.ledger_bytes, static_cast<cudaStream_t>(queue.stream)),
           "clear the workspace");
   }
-  if (plan.splits == job.grid.cluster) return launch_kernel(entry, job);
+  if (plan.splits == job.grid.cluster) {
+    launch_kernel(entry, job);
+    if (job.grid.corner > 0) multiply_corner(entry, job);
+    return;
+  }
   auto* sums = reinterpret_cast<float*>(workspace + layout.sums);
   job.problem = unfinished(p, sums, plan.splits);
   launch_kernel(entry, job);

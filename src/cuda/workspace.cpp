@@ -32,9 +32,14 @@ int64_t rows_within(int64_t budget, int64_t row_bytes, int64_t rows, int tile) {
 int64_t slab_of_fewest_waves(const Problem& p, const Plan& plan, const Card& card, int64_t largest,
                              int64_t slab_n) {
   const auto waves_of = [&](int64_t rows) {
-    return ceil_div(int64_t{grid_of(plan, rows, slab_n, p.k).size()}, card.workers_of(*plan.entry));
+    const TileGrid grid = grid_of(plan, rows, slab_n, p.k);
+    const int waves = ceil_div(grid.size(), card.workers_of(*plan.entry));
+    return waves - (card.corner_of(*plan.entry, grid) > 0 ? 0.5 : 0);
   };
-  const auto waves_with = [&](int64_t slab) { return p.m / slab * waves_of(slab) + waves_of(p.m % slab); };
+  const auto waves_with = [&](int64_t slab) {
+    const int64_t whole = p.m / slab;
+    return static_cast<double>(whole) * waves_of(slab) + waves_of(p.m % slab);
+  };
   const int64_t unit = std::lcm(plan.entry->tile_m, kPanelRows);
   int64_t best = largest;
   for (int64_t slab = largest - unit; slab >= std::max(largest / 2, largest - 32 * unit); slab -= unit) {

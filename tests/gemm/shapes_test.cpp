@@ -1,5 +1,6 @@
 // Shapes, strides and epilogues.
 #include "backend_test.h"
+#include "dispatch/choose.h"
 
 namespace nibblas::verify {
 namespace {
@@ -111,6 +112,29 @@ TEST_P(Splits, OfEverySizeAreRight) {
         EXPECT_EQ(run_variant(rig, variant), "") << variant.label() << " at " << describe(trial);
       }
     }
+  }
+}
+
+using Corners = BackendTest;
+INSTANTIATE_TEST_SUITE_P(On, Corners, testing::Values(Backend::sm90), backend_label);
+
+// Two rows of tall tiles, a few more than the card takes at once.
+TEST_P(Corners, OfAThinLastWaveAreRight) {
+  const gpu::Card card = gpu::card_of(device_);
+  const int64_t m = 380, n = (card.device->sms / 4 + 1) * 256 - 104, k = 2080;
+  for (const Trial& trial :
+       {Trial{.m = m, .n = n, .k = k, .data = Data::wide, .col_scale = true, .bias = true},
+        Trial{.m = m, .n = n, .k = k, .a = TypeOfA::bf16, .d = DType::f32, .row_scale = true}}) {
+    Rig rig(trial, device_);
+    int corners = 0;
+    for (Variant variant : variants(trial.a)) {
+      variant.config += ",swizzle=1024";
+      const gpu::Plan plan = parse_plan(variant.config, {m, n, k, trial.a == TypeOfA::fp4}, card, GetParam());
+      if (card.corner_of(*plan.entry, grid_of(plan, m, n, k)) == 0) continue;
+      ++corners;
+      EXPECT_EQ(run_variant(rig, variant), "") << variant.label() << " at " << describe(trial);
+    }
+    EXPECT_GE(corners, 4);
   }
 }
 

@@ -55,6 +55,27 @@ TEST(Tiles, VisitEveryStepOfEveryTileOnce) {
   }
 }
 
+TEST(Tiles, ACornerIsJustWhatItsGridLeavesOut) {
+  std::mt19937 random(4);
+  int corners = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    const Task task{static_cast<int64_t>(1 + random() % 4000), static_cast<int64_t>(1 + random() % 20000),
+                    2048, false};
+    const Plan plan = pick(task, kH100, trial % 2 == 0 ? "256x128-paired" : "192x128-direct,split=1");
+    TileGrid grid = grid_of(plan, task);
+    grid.corner = kH100.corner_of(*plan.entry, grid);
+    if (grid.corner == 0) continue;
+    ++corners;
+    ASSERT_EQ(corner_plan(*plan.entry).entry->prepares_a, plan.entry->prepares_a);
+    ASSERT_EQ(grid.size() % kH100.workers_of(*plan.entry), 0) << task;
+    for (int i = 0; i < grid.corner; ++i) {
+      const Work work = grid.at(grid.size() + i);
+      ASSERT_TRUE(work.tile_m == grid.tiles_m - 1 && work.tile_n == grid.tiles_n - grid.corner + i) << task;
+    }
+  }
+  EXPECT_GT(corners, 20);
+}
+
 TEST(Tiles, ReachTheEndOfTheLongestK) {
   const TileGrid grid{.tiles_m = 1, .tiles_n = 1, .steps = (1 << 24) - 8, .splits = kMaxSplits};
   int next = 0;

@@ -55,6 +55,7 @@ struct TileGrid {
   // The slices that form a cluster, and add up their sums themselves: all of a tile's, or each on its own.
   Divisor cluster = 1;
   int rows = 0, tile_rows = 0;
+  int corner = 0;  // The last tiles, which are left to another launch.
   // For a grouped GEMM. `tiles_m` is then the most that any routing needs, and the grid is one strip, so that
   // the spare tiles come last.
   const RowTileList* list = nullptr;
@@ -65,7 +66,7 @@ struct TileGrid {
     return {work, {work.tile_m * tile_rows, rows, work.tile_m * tile_rows, 0}};
   }
 
-  [[nodiscard]] NIBBLAS_HD constexpr int size() const { return tiles_m * tiles_n * splits; }
+  [[nodiscard]] NIBBLAS_HD constexpr int size() const { return tiles_m * tiles_n * splits - corner; }
 
   [[nodiscard]] NIBBLAS_HD constexpr Work at(uint32_t index) const {
     const uint32_t tile = splits.divide(index), slice = index - tile * splits;
