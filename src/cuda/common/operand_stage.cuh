@@ -43,10 +43,10 @@ struct alignas(1024) OperandStage {
   uint8_t scales[panels_of(kRows)][kPanelStepBytes];
 
   // One thread. A panel's scales for a step are contiguous, so they need no tensor map.
-  NIBBLAS_DEVICE void load_scales(const OperandRows& x, int step, int panel_bytes, uint64_t* arrival) {
+  NIBBLAS_DEVICE void load_scales(const OperandRows& x, int step, uint64_t* arrival) {
 #pragma unroll
     for (int panel = 0; panel < panels_of(kRows); ++panel) {
-      ptx::load_bytes(scales[panel], x.scales_at(panel, step), panel_bytes, arrival);
+      ptx::load_bytes(scales[panel], x.scales_at(panel, step), kPanelStepBytes, arrival);
     }
   }
 };

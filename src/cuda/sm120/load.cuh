@@ -40,8 +40,8 @@ NIBBLAS_DEVICE void load_tiles(const Params& p, Shared<C>& shared) {
         ptx::load_box(stage.a.codes, p.a, step * kRowBytes, a.first, ring.arrival());
         ptx::load_box(stage.b.codes, p.b, step * kRowBytes, b.first, ring.arrival());
         if (full) {
-          stage.a.load_scales(a, step, kPanelStepBytes, ring.arrival());
-          stage.b.load_scales(b, step, kPanelStepBytes, ring.arrival());
+          stage.a.load_scales(a, step, ring.arrival());
+          stage.b.load_scales(b, step, ring.arrival());
         }
       }
       __syncwarp();

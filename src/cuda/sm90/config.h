@@ -138,9 +138,11 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 96, .a_stages = 6, .step_cycles = 1010},
     Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1190},
     Config{.tile_m = 128, .tile_n = 256, .a_stages = 4, .step_cycles = 2470},
+    // Its cost is interpolated from its neighbours'.
     Config{.tile_m = 144, .a_stages = 4, .step_cycles = 1330},
     Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1460},
     Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1740},
+    // Its cost is set just under the unpaired tile's, which it ties or beats.
     Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .paired = true, .step_cycles = 1738},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2420},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2320},
