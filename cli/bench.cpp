@@ -102,7 +102,7 @@ void add_bench(Program& program) {
   command.option("-o,--output", args->output, "Also write OUTPUT.json and OUTPUT.svg");
   command.flag("--ladder", args->ladder, "Time every rung of the SM120 ladder");
   command.flag("--article", args->article, "Use the inputs and the method of the published ladder");
-  command.flag("--conversions", args->conversions, "Time quantize and dequantize beside a copy");
+  command.flag("--conversions", args->conversions, "Time quantize, dequantize and swizzle beside a copy");
   command.flag("--no-check", args->no_check, "Do not compare outputs with the reference");
   command.option("--threads", args->threads, "Host threads, for both sides; 0 is one for each core");
   command.option("--openblas", args->openblas, "The OpenBLAS library to race, in place of the system's");

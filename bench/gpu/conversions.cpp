@@ -1,6 +1,7 @@
-// Quantizing and dequantizing, beside a copy.
+// Quantizing, dequantizing and swizzling, beside a copy.
 #include "bench/gpu/workload.h"
 #include "core/fail.h"
+#include "format/scale_layout.h"
 #include "nibblas/quantize.h"
 
 namespace nibblas::bench {
@@ -30,6 +31,35 @@ void check_against_host(const MatrixView& x, const float* measured, const Mutabl
       downloaded(restored, bytes) != floats) {
     fail(ErrorKind::device, "a conversion on the GPU differs from the host's");
   }
+}
+
+// On rows x cols scales, which outgrow L2 as the floats do.
+std::vector<Timing> race_swizzles(int64_t rows, int64_t cols, const GpuSettings& settings, Timer& timer) {
+  const Stream stream = timer.stream();
+  const int64_t k = cols * kBlock, bytes = rows * cols, padded = swizzled_scales_size(rows, k);
+  const int copies = copies_to_outgrow_l2(2 * bytes, settings.device);
+  const Copies plain(settings.device, bytes, copies), swizzled(settings.device, padded, copies),
+      back(settings.device, bytes, copies);
+  fill_gaussian({plain[0], DType::bf16, rows, cols / 2}, 1, timer.queue());
+  plain.repeat_first(timer.stream());
+  const auto pass = [&](const char* name, bool checked, const std::function<void(int)>& call) {
+    for (int i = 0; i < copies; ++i) call(i);
+    return Contender{{.name = name, .detail = "e4m3", .checked = checked, .bytes = 2 * bytes}, call, copies};
+  };
+  std::vector contenders{
+      pass("swizzle", settings.check, [&](int i) { swizzle_scales(plain[i], rows, k, swizzled[i], stream); }),
+      pass("unswizzle", settings.check,
+           [&](int i) { unswizzle_scales(swizzled[i], rows, k, back[i], stream); })};
+  if (settings.check) {
+    const std::vector<uint8_t> given = downloaded(plain[0], bytes);
+    std::vector<uint8_t> expected(padded);
+    swizzle_scales(given.data(), rows, k, expected.data());
+    if (downloaded(swizzled[0], padded) != expected || downloaded(back[0], bytes) != given)
+      fail(ErrorKind::device, "a swizzle on the GPU differs from the host's");
+  }
+  contenders.push_back(
+      pass("copy", false, [&](int i) { copy_bytes(plain[i], back[i], bytes, timer.queue()); }));
+  return timer.time(contenders, kFull);
 }
 
 }  // namespace
@@ -72,6 +102,7 @@ std::vector<Timing> race_conversions(Shape shape, const GpuSettings& settings) {
     add("copy", 2 * bytes, false, [&](int i) { copy_bytes(in[i], out[i], bytes, timer.queue()); });
     for (const Timing& timing : timer.time(contenders, kFull)) timings.push_back(timing);
   }
+  for (const Timing& timing : race_swizzles(rows, cols, settings, timer)) timings.push_back(timing);
   return timings;
 }
 
