@@ -2,7 +2,8 @@
 
     python bench/torch/host_time.py
 
-The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
+Calls take the four layers of a Llama-8B block in turn, so no two in a row share an operand. A round follows
+an untimed one. The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
 """
 
 import statistics
@@ -15,44 +16,47 @@ from torch import cuda
 
 import nibblas
 
-CALLS = 100
+Call = Callable[[], object]
+
+LAYERS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
+ROWS = [1, 64, 1024]
+BLOCKS = 25
 ROUNDS = 25
-N = K = 4096
 
 
-def host_microseconds(call: Callable[[], object]) -> float:
+def host_microseconds(calls: list[Call]) -> float:
+    for call in calls:
+        call()
     cuda.synchronize()
     cuda._sleep(4_000_000)
     start = time.perf_counter()
-    for _ in range(CALLS):
+    for call in calls:
         call()
-    return 1e6 * (time.perf_counter() - start) / CALLS
+    return 1e6 * (time.perf_counter() - start) / len(calls)
 
 
-def time_in_turns(calls: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
-    rounds = [{name: host_microseconds(call) for name, call in calls.items()} for _ in range(ROUNDS + 1)]
-    return {name: [each[name] for each in rounds[1:]] for name in calls}
-
-
-def calls_at(m: int) -> dict[str, Callable[[], object]]:
-    x, w = (torch.randn(rows, K, dtype=torch.bfloat16, device="cuda") for rows in (m, N))
+def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
+    x, w = (torch.randn(rows, k, dtype=torch.bfloat16, device="cuda") for rows in (m, n))
     a, b = nibblas.quantize(x), nibblas.quantize(w)
-    scale, transposed, out = a.global_scale, b.codes.T, x.new_empty(m, N)
-    experts, offsets = (
-        nibblas.NVFP4Tensor.stack([b, b]),
-        torch.tensor([0, m], dtype=torch.int32, device="cuda"),
-    )
-    layer, plain = nibblas.nn.Linear(b), torch.nn.Linear(K, N, False, "cuda", torch.bfloat16)
+    scale, transposed, out = a.global_scale, b.codes.T, x.new_empty(m, n)
+    experts = nibblas.NVFP4Tensor.stack([b, b])
+    offsets = torch.tensor([0, m], dtype=torch.int32, device="cuda")
+    grouped = nibblas.quantize(x, offsets=offsets)
+    w4a16, w4a4 = nibblas.nn.Linear(b), nibblas.nn.Linear(b, mode="w4a4", input_scale=scale)
+    plain = torch.nn.Linear(k, n, False, "cuda", torch.bfloat16)
     return {
         "gemm, w4a16": lambda: nibblas.gemm(x, b),
         "gemm, w4a16, with out": lambda: nibblas.gemm(x, b, out=out),
         "gemm, w4a4": lambda: nibblas.gemm(a, b),
         "scaled_mm": lambda: nibblas.scaled_mm(a.codes, transposed, a.scales, b.scales),
         "grouped_gemm, w4a16": lambda: nibblas.grouped_gemm(x, experts, offsets),
+        "grouped_gemm, w4a4": lambda: nibblas.grouped_gemm(grouped, experts, offsets),
         "quantize, given scale": lambda: nibblas.quantize(x, global_scale=scale),
+        "quantize, float scale": lambda: nibblas.quantize(x, global_scale=0.002),
         "quantize, measured scale": lambda: nibblas.quantize(x),
         "dequantize": lambda: a.dequantize(),
-        "nn.Linear, w4a16": lambda: layer(x),
+        "nn.Linear, w4a16": lambda: w4a16(x),
+        "nn.Linear, w4a4": lambda: w4a4(x),
         "gemm as a torch op": lambda: torch.ops.nibblas.gemm.default(
             x, None, None, b.codes, b.scales, scale, None, None, None, None, None, None
         ),
@@ -62,16 +66,23 @@ def calls_at(m: int) -> dict[str, Callable[[], object]]:
     }
 
 
+def cases() -> dict[tuple[str, int], list[Call]]:
+    """The calls of one round, by name and M."""
+    layers = {m: [calls_at(m, n, k) for n, k in LAYERS] for m in ROWS}
+    return {(name, m): [each[name] for each in layers[m]] * BLOCKS for m in ROWS for name in layers[m][0]}
+
+
 @torch.no_grad()
 def main() -> None:
-    print(f"{describe_card()}. N = K = {N}. Microseconds: the median round, and the best.")
-    columns = {m: time_in_turns(calls_at(m)) for m in (1, 64, 1024)}
-    print(" " * 26 + "".join(f"{f'M = {m}':>16}" for m in columns))
-    for name in columns[1]:
-        cells = [
-            f"{statistics.median(column[name]):10.1f} {min(column[name]):5.1f}" for column in columns.values()
-        ]
-        print(f"{name:26}{''.join(cells)}")
+    print(f"{describe_card()}. Microseconds: the median round, and the best.")
+    every_case = cases()
+    rounds = [{case: host_microseconds(calls) for case, calls in every_case.items()} for _ in range(ROUNDS)]
+    print(" " * 26 + "".join(f"{f'M = {m}':>16}" for m in ROWS))
+    for name in dict.fromkeys(name for name, _ in every_case):
+        columns = [[each[name, m] for each in rounds] for m in ROWS]
+        print(
+            f"{name:26}" + "".join(f"{statistics.median(times):10.1f} {min(times):5.1f}" for times in columns)
+        )
 
 
 if __name__ == "__main__":
