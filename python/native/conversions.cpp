@@ -1,8 +1,8 @@
 #include <array>
 
 #include "dispatch/arguments.h"
+#include "dispatch/bindings.h"
 #include "format/scale_layout.h"
-#include "nibblas/quantize.h"
 #include "python/native/bindings.h"
 #include "python/native/call.h"
 
@@ -13,21 +13,22 @@ nb::object measure_tensor(nb::handle x) {
   Call call("x", x);
   const MatrixView in = call.first_as_floats();
   const Tensor scale = call.first().new_empty("global_scale", {}, Element::f32);
-  const Stream stream = scale.stream();
-  {
-    const nb::gil_scoped_release released;
-    measure_global_scale(in, scale.data<float>(), stream);
-  }
+  scale.run([&](gpu::Queue queue) { measure_global_scale_on(queue, in, scale.data<float>()); });
   return scale.object();
 }
 
+// Gives the codes, the scales and the global scale, which it measures if that is None.
 nb::tuple quantize_tensor(nb::handle x, nb::handle global_scale, nb::handle offsets) {
   Call call("x", x);
   const MatrixView in = call.first_as_floats();
   check_fp4_shape("x", in.rows, in.cols);
   Groups groups = call.groups(offsets);
-  const Multiplier multiplier =
-      call.multipliers("global_scale", global_scale, groups, groups.a_global_scales);
+  Multiplier multiplier = call.multipliers("global_scale", global_scale, groups, groups.a_global_scales);
+  std::optional<Tensor> measured;
+  if (global_scale.is_none()) {
+    measured = call.first().new_empty("global_scale", {}, Element::f32);
+    multiplier.address = measured->data<float>();
+  }
 
   const bool grouped = groups.count > 0 && in.rows > 0;
   const int64_t panels = grouped ? in.rows / kPanelRows + groups.count : ceil_div(in.rows, kPanelRows);
@@ -35,13 +36,12 @@ nb::tuple quantize_tensor(nb::handle x, nb::handle global_scale, nb::handle offs
   const Tensor codes = call.first().new_empty("codes", call.result_shape(in.cols / 2), Element::u8);
   const Tensor scales = codes.new_empty("scales", scales_shape, Element::u8);
   const MutableFp4View out{codes.data<uint8_t>(), scales.data<uint8_t>(), in.rows, in.cols};
-  const Stream stream = codes.stream();
-  {
-    const nb::gil_scoped_release released;
-    groups.count > 0 ? grouped_quantize(in, multiplier, out, groups, stream)
-                     : quantize(in, multiplier, out, stream);
-  }
-  return nb::make_tuple(codes.object(), scales.object());
+  codes.run([&](gpu::Queue queue) {
+    if (measured) measure_global_scale_on(queue, in, measured->data<float>());
+    quantize_on(queue, in, multiplier, out, groups.count > 0 ? &groups : nullptr);
+  });
+  return nb::make_tuple(codes.object(), scales.object(),
+                        measured ? nb::handle(measured->object()) : global_scale);
 }
 
 nb::object dequantize_tensor(nb::handle codes, nb::handle scales, nb::handle global_scale, nb::handle dtype) {
@@ -51,11 +51,7 @@ nb::object dequantize_tensor(nb::handle codes, nb::handle scales, nb::handle glo
   in.global_scale = call.multiplier("global_scale", global_scale);
   const DType type = float_type("dtype", dtype);
   const Tensor out = call.first().new_empty("out", call.result_shape(in.cols), element_of(type));
-  const Stream stream = out.stream();
-  {
-    const nb::gil_scoped_release released;
-    dequantize(in, {out.data(), type, in.rows, in.cols}, stream);
-  }
+  out.run([&](gpu::Queue queue) { dequantize_on(queue, in, {out.data(), type, in.rows, in.cols}); });
   return out.object();
 }
 

@@ -30,5 +30,6 @@ NB_MODULE(_native, module) {
   module.attr("version") = nibblas::version();
   bind_conversions(module);
   bind_products(module);
+  bind_tracing(module);
   bind_checkpoints(module);
 }

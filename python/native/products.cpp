@@ -6,6 +6,7 @@
 #include "dispatch/bindings.h"
 #include "python/native/bindings.h"
 #include "python/native/call.h"
+#include "python/native/workspace.h"
 
 namespace nibblas::python {
 namespace {
@@ -22,12 +23,10 @@ struct Product {
 void multiply(const Product& p, const Tensor& d) {
   const MutableMatrixView out{d.data(), d.float_type(), d.rows(), d.cols(), d.row_stride().value_or(kDense)};
   const Problem problem = make_problem(p.a, p.b, out, p.epilogue, p.groups.count > 0 ? &p.groups : nullptr);
-  const Options options{.config = p.config, .stream = d.stream()};
-  // Freed before the kernels have run: torch reuses a block only in its stream's order.
-  std::shared_ptr<void> workspace;
-  const nb::gil_scoped_release released;
-  gemm_on(d.device(), problem, options,
-          [&](std::size_t bytes) { return (workspace = d.new_workspace(bytes)).get(); });
+  const Options options{.config = p.config};
+  const PlannedGemm planned(d.device(), problem, options);
+  const Workspace workspace(d, planned.workspace_bytes());
+  d.run([&](gpu::Queue queue) { planned.run(queue, workspace.data()); });
 }
 
 void multiply_into(const Call& call, const Product& p, const Tensor& out) {

@@ -1,60 +1,13 @@
 #include "python/native/tensor.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "checkpoint/tensor.h"
 #include "core/problem.h"
-#include "cuda/runtime.h"
 
 namespace nibblas::python {
 namespace {
-
-using nb::dlpack::dltensor;
-
-// These two restate structs of DLPack 1.3, whose layout is fixed for major version 1.
-struct ManagedTensor {
-  uint32_t major, minor;
-  void* context;
-  void (*deleter)(ManagedTensor*);
-  uint64_t flags;
-  dltensor view;
-};
-
-struct ExchangeTable {
-  using Report = void (*)(void* context, const char* kind, const char* message);
-  uint32_t major, minor;
-  void* older_table;
-  int (*allocate)(dltensor* like, ManagedTensor** out, void* context, Report report);
-  void* export_owning;
-  void* import_owning;
-  int (*export_view)(void* object, dltensor* out);
-  int (*current_stream)(int32_t device_type, int32_t device, void** out);
-};
-
-constexpr int32_t kDeviceCpu = 1, kDeviceCuda = 2, kDevicePinned = 3;
-
-struct ElementType {
-  const char* torch_name;
-  nb::dlpack::dtype code;
-};
-
-// In the order of Element.
-constexpr std::array<ElementType, 7> kElementTypes{{{"float32", {2, 32, 1}},
-                                                    {"bfloat16", {4, 16, 1}},
-                                                    {"float16", {2, 16, 1}},
-                                                    {"uint8", {1, 8, 1}},
-                                                    {"int32", {0, 32, 1}},
-                                                    {"float8_e4m3fn", {10, 8, 1}},
-                                                    {"float4_e2m1fn_x2", {17, 4, 2}}}};
-
-// Its references are never dropped: a static's destructor would run after Python has gone.
-struct {
-  const ExchangeTable* table;
-  nb::handle tensor_type, out_of_memory, current_device, empty_strided_cuda;
-  std::array<nb::handle, kElementTypes.size()> dtypes;
-} torch;
 
 std::optional<DType> as_float(Element element) {
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
@@ -70,32 +23,16 @@ nb::object as_tuple(Sizes sizes) {
   return tuple;
 }
 
+nb::object dense_strides(Sizes shape) {
+  auto tuple = nb::steal(PyTuple_New(std::ssize(shape)));
+  for (int64_t i = std::ssize(shape) - 1, stride = 1; i >= 0; stride *= std::max<int64_t>(shape[i--], 1))
+    PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(stride));
+  return tuple;
+}
+
 constexpr const char* kFloats = "bfloat16, float16 or float32";
 
 }  // namespace
-
-void find_torch() {
-  const nb::module_ module = nb::module_::import_("torch");
-  const auto keep = [](nb::object object) { return object.release(); };
-  torch.tensor_type = keep(module.attr("Tensor"));
-  const nb::object table = nb::getattr(torch.tensor_type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") != 0)
-    torch.table = static_cast<ExchangeTable*>(PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
-  if (torch.table == nullptr || torch.table->major != 1)
-    throw nb::import_error("nibblas needs torch 2.10 or later, with version 1 of DLPack");
-  torch.out_of_memory = keep(module.attr("OutOfMemoryError"));
-  for (std::size_t i = 0; i < kElementTypes.size(); ++i)
-    torch.dtypes[i] = keep(module.attr(kElementTypes[i].torch_name));
-
-  // These two are private, and only save time.
-  try {
-    torch.current_device = keep(module.attr("_C").attr("_cuda_getDevice"));
-    torch.empty_strided_cuda =
-        keep(module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cuda"));
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_AttributeError)) throw;
-  }
-}
 
 bool is_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch.tensor_type.ptr())) != 0;
@@ -189,31 +126,9 @@ int64_t Tensor::make_matrix() {
 
 Tensor Tensor::new_empty(const char* name, Sizes shape, Element element) const {
   const nb::handle dtype = torch.dtypes[static_cast<std::size_t>(element)];
-  // The allocation that torch.compile's code makes, which skips the dispatcher but knows only one device.
-  if (is_cuda() && torch.empty_strided_cuda.is_valid() &&
-      (gpu::devices().size() == 1 || nb::cast<int>(torch.current_device()) == device())) {
-    std::vector<int64_t> strides(shape.size(), 1);
-    for (auto i = std::ssize(shape) - 1; i > 0; --i)
-      strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
-    return {name, torch.empty_strided_cuda(as_tuple(shape), as_tuple(strides), dtype)};
-  }
+  if (torch.has_shortcuts_on(device()))
+    return {name, torch.empty_strided(as_tuple(shape), dense_strides(shape), dtype)};
   return {name, object_.attr("new_empty")(as_tuple(shape), nb::arg("dtype") = dtype)};
-}
-
-std::shared_ptr<void> Tensor::new_workspace(std::size_t bytes) const {
-  auto size = static_cast<int64_t>(bytes);
-  dltensor like{.device = view_.device, .ndim = 1, .dtype = nb::dtype<uint8_t>(), .shape = &size};
-  ManagedTensor* block = nullptr;
-  const auto report = [](void* failure, const char*, const char* message) {
-    *static_cast<std::string*>(failure) = message;
-  };
-  if (std::string failure; torch.table->allocate(&like, &block, &failure, report) != 0) {
-    const nb::gil_scoped_acquire held;
-    PyErr_SetString(torch.out_of_memory.ptr(), failure.c_str());
-    throw nb::python_error();
-  }
-  return {static_cast<char*>(block->view.data) + block->view.byte_offset,
-          [block](void*) { block->deleter(block); }};
 }
 
 int Tensor::device() const { return is_cuda() ? view_.device.device_id : kHost; }
@@ -223,6 +138,13 @@ Stream Tensor::stream() const {
   if (is_cuda() && torch.table->current_stream(kDeviceCuda, view_.device.device_id, &stream) != 0)
     throw nb::python_error();
   return stream;
+}
+
+void Tensor::run(const std::function<void(gpu::Queue)>& body) const {
+  const gpu::Queue queue{device(), stream()};
+  const nb::gil_scoped_release released;
+  if (!is_cuda()) return body(queue);
+  gpu::in_one_batch(queue, body);
 }
 
 Element Tensor::element() const {

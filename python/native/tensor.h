@@ -1,34 +1,25 @@
-// Torch tensors as the library sees them. They come through DLPack's table of C functions, so the module
-// links no torch and a tensor costs nanoseconds to read.
+// Torch tensors as the library sees them, through DLPack's table of C functions.
 #pragma once
 
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-
-#include <memory>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "checkpoint/text.h"
+#include "cuda/runtime.h"
 #include "nibblas/views.h"
+#include "python/native/torch_api.h"
 
 namespace nibblas::python {
 
-namespace nb = nanobind;
-
 using Sizes = std::span<const int64_t>;
-
-enum class Element { f32, bf16, f16, u8, i32, e4m3, e2m1_pair, other };
 
 template <class... Parts>
 [[noreturn]] void fail_type(const Parts&... parts) {
   throw nb::type_error(checkpoint::concat(parts...).c_str());
 }
-
-// Must be called before anything else here.
-void find_torch();
 
 bool is_tensor(nb::handle object);
 
@@ -72,11 +63,12 @@ class Tensor {
 
   // Uninitialised, on this tensor's device.
   [[nodiscard]] Tensor new_empty(const char* name, Sizes shape, Element element) const;
-  [[nodiscard]] std::shared_ptr<void> new_workspace(std::size_t bytes) const;  // Needs no GIL.
 
   [[nodiscard]] int device() const;  // An index, or kHost.
   // The current one on this tensor's device.
   [[nodiscard]] Stream stream() const;
+  // Calls `body` without the GIL, with the queue for that device and stream.
+  void run(const std::function<void(gpu::Queue)>& body) const;
 
  private:
   [[nodiscard]] Element element() const;

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
+from torch.compiler import is_dynamo_compiling
 
 from nibblas import _native
 from nibblas._layout import PANEL_ROWS, swizzle
+from nibblas._native import is_ordinary
 from nibblas._ops import Factor, as_tensor, forbid_backward, is_traced
 from nibblas._tensor import NVFP4Tensor, as_bytes
 
@@ -114,7 +116,8 @@ def multiply(
     a_scales = a_factor = None
     if isinstance(a, NVFP4Tensor):
         a_scales, a_factor, a = a.scales, a._multiplier, a.codes
-    if is_traced(a):
+    ordinary = not is_dynamo_compiling() and is_ordinary(a)
+    if not ordinary and is_traced(a):
         operands = a, a_scales, as_tensor(a_factor, a), b, b_scales, as_tensor(b_factor, a), offsets
         epilogue = bias, as_tensor(alpha, a), row_scale, col_scale, out_dtype
         if out is not None:
@@ -129,7 +132,7 @@ def multiply(
         if out is not None:
             increment_version(out)
             return out
-    return forbid_backward(result, a) if a.requires_grad else result
+    return forbid_backward(result, a) if not ordinary and a.requires_grad else result
 
 
 def _bad_weights(b: object) -> Exception:

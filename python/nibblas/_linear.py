@@ -93,7 +93,7 @@ class Projection(torch.nn.Module):
         b, b_scales, b_factor = buffers["codes"], buffers["scales"], buffers["global_scale"]
         bias, col_scale = self._parameters["bias"], buffers["col_scale"]
         y = multiply(a, b, b_scales, b_factor, offsets, bias, None, None, col_scale, dtype, None)
-        return forbid_backward(y, x) if x.requires_grad and not y.requires_grad else y
+        return forbid_backward(y, x) if a is not x and x.requires_grad and not y.requires_grad else y
 
 
 class Linear(Projection):
@@ -160,8 +160,8 @@ class Linear(Projection):
         if not isinstance(x, Tensor) or x.dtype not in _FLOATS:
             found = x.dtype if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"x must be a torch.Tensor of bfloat16, float16 or float32, not {found}")
-        if x.dim() == 0 or x.shape[-1] != self.in_features:
-            raise ValueError(f"x has shape {list(x.shape)}, but in_features is {self.in_features}")
+        if not (shape := x.shape) or shape[-1] != self.in_features:
+            raise ValueError(f"x has shape {list(shape)}, but in_features is {self.in_features}")
         return self._project(x, self._buffers["pre_quant_scale"], None)
 
     def _column_multipliers(self) -> Tensor:

@@ -2,8 +2,13 @@ from torch import Tensor, dtype
 
 version: str
 
+def is_ordinary(x: object) -> bool:
+    """True only of a plain tensor that no tracer watches and no gradient flows to. It cannot see Dynamo."""
+
 def measure_global_scale(x: Tensor) -> Tensor: ...
-def quantize(x: Tensor, global_scale: Tensor | float, offsets: Tensor | None) -> tuple[Tensor, Tensor]: ...
+def quantize(
+    x: Tensor, global_scale: Tensor | float | None, offsets: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | float]: ...
 def dequantize(codes: Tensor, scales: Tensor, global_scale: Tensor | float, dtype: dtype) -> Tensor: ...
 def gemm(
     a: Tensor,

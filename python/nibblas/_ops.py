@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 
 from nibblas import _native
 from nibblas._layout import PANEL_ROWS, swizzled_shape
+from nibblas._native import is_ordinary
 
 Factor = Tensor | float
 
@@ -25,6 +26,8 @@ _jit_tracing_state = getattr(torch._C, "_get_tracing_state", lambda: None)  # to
 def is_traced(x: Tensor) -> bool:
     if is_dynamo_compiling():
         return True
+    if is_ordinary(x):
+        return False
     if type(x) is not Tensor:
         return isinstance(x, Tensor)  # The extension has the better error for anything else.
     return x.is_meta or _len_torch_dispatch_stack() > 0 or _jit_tracing_state() is not None
@@ -74,7 +77,10 @@ def _measure_global_scale(x: Tensor) -> Tensor:
     return x.new_empty((), dtype=torch.float32)
 
 
-@_op("quantize(Tensor x, Tensor global_scale, Tensor? offsets) -> (Tensor, Tensor)", _native.quantize)
+@_op(
+    "quantize(Tensor x, Tensor global_scale, Tensor? offsets) -> (Tensor, Tensor)",
+    lambda *arguments: _native.quantize(*arguments)[:2],
+)
 def _quantize(x: Tensor, global_scale: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
     *leading, cols = x.shape
     rows = math.prod(leading)

@@ -188,21 +188,21 @@ def quantize(x: Tensor, *, global_scale: Factor | None = None, offsets: Tensor |
     With `offsets` the result is an `a` for `grouped_gemm` with those offsets, and each group may have its own
     multiplier.
     """
-    traced = is_traced(x)
-    if global_scale is None:
-        measure = torch.ops.nibblas.measure_global_scale if traced else _native.measure_global_scale
-        global_scale = measure(x)
-    elif not _is_plain_scalar(global_scale) and isinstance(x, Tensor):
+    if global_scale is not None and not _is_plain_scalar(global_scale) and isinstance(x, Tensor):
         most = offsets.numel() if isinstance(offsets, Tensor) else _most_multipliers(x)
         global_scale = checked_multiplier("global_scale", global_scale, x, most)
         if offsets is None and isinstance(global_scale, Tensor) and global_scale.dim() == 1:
             experts = zip(x, global_scale, strict=True)
             return NVFP4Tensor.stack([quantize(expert, global_scale=scale) for expert, scale in experts])
-    if traced:
+    if is_traced(x):
+        if global_scale is None:
+            global_scale = torch.ops.nibblas.measure_global_scale(x)
         codes, scales = torch.ops.nibblas.quantize(x, as_tensor(global_scale, x), offsets)
-    else:
-        codes, scales = _native.quantize(x, global_scale, offsets)
-    return NVFP4Tensor(codes, scales, global_scale, offsets)
+        return NVFP4Tensor(codes, scales, global_scale, offsets)
+    result = object.__new__(NVFP4Tensor)  # Its constructor would take a twentieth of the call.
+    result.codes, result.scales, result._multiplier = _native.quantize(x, global_scale, offsets)
+    result.offsets = offsets
+    return result
 
 
 def as_bytes(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -227,16 +227,18 @@ def checked_multiplier(name: str, value: Factor, like: Tensor, count: int = 1) -
         return value.detach().reshape(() if value.numel() == 1 else count)
     if not isinstance(value, (int, float)) and not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a float or a torch.Tensor, not {type(value).__name__}")
-    if not 2.0**-149 <= value <= _LARGEST_FLOAT:
+    if not _LEAST_FLOAT <= value <= _LARGEST_FLOAT:
         raise ValueError(f"{name} is {value}; it must be positive and finite in float32")
     return float(value)
 
 
-_LARGEST_FLOAT = torch.finfo(torch.float32).max
+_LEAST_FLOAT, _LARGEST_FLOAT = 2.0**-149, torch.finfo(torch.float32).max
 
 
 def _is_plain_scalar(value: Factor) -> bool:
-    """The usual multiplier, which the extension checks in less time."""
+    """The usual multipliers, which need no check but the extension's."""
+    if type(value) is float:
+        return _LEAST_FLOAT <= value <= _LARGEST_FLOAT
     return type(value) is Tensor and value.dim() == 0
 
 

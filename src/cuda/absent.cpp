@@ -22,11 +22,13 @@ std::string driver_version() { return "none"; }
 int code_version(int) { return 0; }
 int device_of(const void*) { return kHost; }
 
+bool in_one_batch(Queue, const std::function<void(Queue)>&) { refuse(); }
+
 void* allocate(int, std::size_t) { refuse(); }
 void release(void*) noexcept {}
 void copy(void*, const void*, std::size_t) { refuse(); }
 
-void execute(const Problem&, const Plan&, const Card&, const WorkspaceLayout&, void*, Stream) { refuse(); }
+void execute(const Problem&, const Plan&, const Card&, const WorkspaceLayout&, void*, Queue) { refuse(); }
 
 void measure_global_scale(const MatrixView&, float*, Queue) { refuse(); }
 void quantize(const MatrixView&, Multiplier, const MutableFp4View&, const Groups&, Queue) { refuse(); }

@@ -1,6 +1,7 @@
 // Carries out a plan: the passes before the GEMM kernel, the kernel, and the pass after it, slab by slab.
 #include <algorithm>
 
+#include "cuda/common/batch.h"
 #include "cuda/common/launch.h"
 #include "cuda/common/passes.h"
 #include "cuda/sm120/config.h"
@@ -80,6 +81,7 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
   job.grid.corner = card.corner_of(entry, job.grid);
   if (layout.ledger_bytes > 0) {
     job.ledger = reinterpret_cast<uint32_t*>(workspace + layout.ledger);
+    if (queue.batch != nullptr) queue.batch->submit();
     check(cudaMemsetAsync(job.ledger, 0, layout.ledger_bytes, static_cast<cudaStream_t>(queue.stream)),
           "clear the workspace");
   }
@@ -97,8 +99,7 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
 }  // namespace
 
 void execute(const Problem& problem, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
-             void* workspace, Stream stream) {
-  const Queue queue{card.device->index, stream};
+             void* workspace, Queue queue) {
   const DeviceScope scope(queue.device);
   if (problem.k == 0) return sum_slices(problem, nullptr, 0, queue);
   uint8_t* base = static_cast<uint8_t*>(workspace) +

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,21 @@ struct Device {
   double bytes_per_us = 0;  // The memory's peak.
 };
 
+class Batch;
+
 // Where work is queued.
 struct Queue {
   int device = 0;
   void* stream = nullptr;
+  Batch* batch = nullptr;  // If set, launches wait in it.
 };
+
+// Building a graph takes as long as it saves in this many calls.
+inline constexpr int kRepeatsBeforeGraph = 32;
+
+// Runs `body`, and then queues all that it launched. Launches that a thread repeats go as one graph, and the
+// result says whether these did.
+bool in_one_batch(Queue queue, const std::function<void(Queue)>& body);
 
 // Empty without CUDA, a driver or a card.
 const std::vector<Device>& devices();

@@ -5,7 +5,9 @@ if(NOT NIBBLAS_CUDA)
   return()
 endif()
 
-target_sources(nibblas PRIVATE cuda/common/launch.cpp cuda/execute.cpp cuda/runtime.cpp)
+target_sources(nibblas PRIVATE
+  cuda/common/batch.cpp cuda/common/driver.cpp cuda/common/graph.cpp cuda/common/launch.cpp
+  cuda/execute.cpp cuda/runtime.cpp)
 target_compile_definitions(nibblas PRIVATE
   NIBBLAS_NVCC_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"
   NIBBLAS_HAS_SM90=$<BOOL:${sm90_archs}>

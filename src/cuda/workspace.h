@@ -26,6 +26,6 @@ WorkspaceLayout workspace_layout(const Problem& problem, const Plan& plan, const
 
 // Queues the whole GEMM. M and N are positive. Defined only with CUDA.
 void execute(const Problem& problem, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
-             void* workspace, Stream stream);
+             void* workspace, Queue queue);
 
 }  // namespace nibblas::gpu

@@ -140,7 +140,7 @@ Problem make_problem(const Operand& a, const Fp4View& b, const MutableMatrixView
 }
 
 void Residence::add(std::string_view name, const void* pointer) {
-  if (pointer == nullptr) return;
+  if (pointer == nullptr || trusted_) return;
   const int device = gpu::device_of(pointer);
   if (first_name_.empty()) {
     first_name_ = name;

@@ -32,6 +32,12 @@ void check_ends_on_host(const Groups& groups, int64_t rows);
 // Finds the one device, or the host, that a call's pointers share.
 class Residence {
  public:
+  static constexpr int kUnknown = kHost - 1;
+
+  // A device that is given is taken on trust.
+  explicit Residence(int device = kUnknown)
+      : trusted_(device != kUnknown), device_(trusted_ ? device : kHost) {}
+
   void add(std::string_view name, const void* pointer);  // Null pointers live anywhere.
   void add(const Groups& groups);
   [[nodiscard]] int device() const { return device_; }
@@ -39,7 +45,8 @@ class Residence {
 
  private:
   std::string_view first_name_;
-  int device_ = kHost;
+  bool trusted_;
+  int device_;
 };
 
 Residence residence_of(const Problem& problem);

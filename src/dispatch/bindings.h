@@ -1,16 +1,33 @@
-// The GEMM for a framework's bindings, where every microsecond of host time shows.
+// The library for a framework's bindings, where every microsecond of host time shows. These take the caller's
+// word for the device, where the public functions ask the driver about each pointer.
 #pragma once
 
-#include <functional>
-
 #include "core/problem.h"
+#include "cuda/workspace.h"
 
 namespace nibblas {
 
-// Gives workspace on the call's device. It is not asked for 0 bytes.
-using Allocator = std::function<void*(std::size_t bytes)>;
+void measure_global_scale_on(gpu::Queue queue, const MatrixView& x, float* global_scale);
+// `groups` is null for a plain matrix.
+void quantize_on(gpu::Queue queue, const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
+                 const Groups* groups);
+void dequantize_on(gpu::Queue queue, const Fp4View& x, const MutableMatrixView& out);
 
-// Plans once, where workspace_size() and gemm() each would, and takes the caller's word for the device.
-void gemm_on(int device, const Problem& problem, const Options& options, const Allocator& allocate);
+// Plans once, where workspace_size() and gemm() each would. The problem and the options must outlive it.
+class PlannedGemm {
+ public:
+  PlannedGemm(int device, const Problem& problem, const Options& options);
+
+  [[nodiscard]] std::size_t workspace_bytes() const { return layout_.bytes; }
+  Kernel run(gpu::Queue queue, void* workspace) const;
+
+ private:
+  const Problem& problem_;
+  const Options& options_;
+  // These stay empty on the host.
+  gpu::Card card_{};
+  gpu::Plan plan_;
+  gpu::WorkspaceLayout layout_;
+};
 
 }  // namespace nibblas

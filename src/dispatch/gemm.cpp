@@ -44,24 +44,6 @@ gpu::Plan remembered_plan(const gpu::Task& task, const gpu::Card& card, const Op
   return plan;
 }
 
-struct GpuCall {
-  gpu::Card card;
-  gpu::Plan plan;
-  gpu::WorkspaceLayout layout;
-};
-
-GpuCall plan_gpu_call(const Problem& problem, int device, const Options& options) {
-  require(!runs_on_host(options.backend), "options.backend is ", name(options.backend),
-          ", but a, b and d are in memory of CUDA device ", device);
-  require(problem.a_is_fp4 || problem.a_float.dtype != DType::f32,
-          "a.dtype is f32, which only the host takes; on a GPU, round a to bf16 or fp16, or quantize it");
-  const gpu::Card card = gpu::card_of(device);
-  if (options.backend != Backend::automatic && !card.runs(options.backend))
-    refuse_backend(options.backend, device);
-  const gpu::Plan plan = remembered_plan(gpu::task_of(problem, options.allow_fp8), card, options);
-  return {card, plan, gpu::workspace_layout(problem, plan, card)};
-}
-
 // With no pointer to go by, there is no work either, and the back end that was asked for settles it.
 int device_of_call(const Residence& residence, const Options& options) {
   return residence.is_known() || options.backend == Backend::automatic ? residence.device()
@@ -88,29 +70,46 @@ Kernel run(const Problem& problem, const Options& options) {
   require(options.threads >= 0 && options.threads <= 4096, "options.threads must be from 0 to 4096");
   Residence residence = residence_of(problem);
   const int device = device_of_call(residence, options);
-  if (device == kHost) return run_on_host(problem, options);
-
-  const auto [card, plan, layout] = plan_gpu_call(problem, device, options);
-  if (problem.m == 0 || problem.n == 0) return {card.backend_of(*plan.entry), {}};
-  if (layout.bytes > 0) {
-    require(options.workspace_bytes >= layout.bytes, "options.workspace_bytes is ", options.workspace_bytes,
-            ", but this call needs ", layout.bytes, "; ask ", problem.groups.count > 0 ? "grouped_" : "",
+  const PlannedGemm planned(device, problem, options);
+  if (const std::size_t bytes = planned.workspace_bytes(); bytes > 0) {
+    require(options.workspace_bytes >= bytes, "options.workspace_bytes is ", options.workspace_bytes,
+            ", but this call needs ", bytes, "; ask ", problem.groups.count > 0 ? "grouped_" : "",
             "workspace_size()");
     require(options.workspace != nullptr, "options.workspace is null");
     residence.add("options.workspace", options.workspace);
   }
-  gpu::execute(problem, plan, card, layout, options.workspace, options.stream);
-  return {card.backend_of(*plan.entry), plan.entry->name, !plan.entry->in_fp8};
+  return planned.run({device, options.stream}, options.workspace);
 }
 
 std::size_t workspace_for(const Problem& problem, const Options& options) {
   const int device = device_of_call(residence_of(problem), options);
-  if (device != kHost) return plan_gpu_call(problem, device, options).layout.bytes;
-  choose_host_kernel(options);
-  return 0;
+  if (device == kHost) choose_host_kernel(options);
+  return PlannedGemm(device, problem, options).workspace_bytes();
 }
 
 }  // namespace
+
+PlannedGemm::PlannedGemm(int device, const Problem& problem, const Options& options)
+    : problem_(problem), options_(options) {
+  if (device == kHost) return;
+  require(!runs_on_host(options.backend), "options.backend is ", name(options.backend),
+          ", but a, b and d are in memory of CUDA device ", device);
+  require(problem.a_is_fp4 || problem.a_float.dtype != DType::f32,
+          "a.dtype is f32, which only the host takes; on a GPU, round a to bf16 or fp16, or quantize it");
+  card_ = gpu::card_of(device);
+  if (options.backend != Backend::automatic && !card_.runs(options.backend))
+    refuse_backend(options.backend, device);
+  plan_ = remembered_plan(gpu::task_of(problem, options.allow_fp8), card_, options);
+  layout_ = gpu::workspace_layout(problem, plan_, card_);
+}
+
+Kernel PlannedGemm::run(gpu::Queue queue, void* workspace) const {
+  if (queue.device == kHost) return run_on_host(problem_, options_);
+  const gpu::Entry& entry = *plan_.entry;
+  if (problem_.m == 0 || problem_.n == 0) return {card_.backend_of(entry), {}};
+  gpu::execute(problem_, plan_, card_, layout_, workspace, queue);
+  return {card_.backend_of(entry), entry.name, !entry.in_fp8};
+}
 
 Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Epilogue& epilogue,
             const Options& options) {
@@ -120,17 +119,6 @@ Kernel gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, cons
 Kernel grouped_gemm(const Operand& a, const Fp4View& b, const MutableMatrixView& d, const Groups& groups,
                     const Epilogue& epilogue, const Options& options) {
   return run(make_problem(a, b, d, epilogue, &groups), options);
-}
-
-void gemm_on(int device, const Problem& problem, const Options& options, const Allocator& allocate) {
-  if (device == kHost) {
-    run_on_host(problem, options);
-    return;
-  }
-  const auto [card, plan, layout] = plan_gpu_call(problem, device, options);
-  if (problem.m == 0 || problem.n == 0) return;
-  gpu::execute(problem, plan, card, layout, layout.bytes > 0 ? allocate(layout.bytes) : nullptr,
-               options.stream);
 }
 
 std::size_t workspace_size(const Operand& a, const Fp4View& b, const MutableMatrixView& d,

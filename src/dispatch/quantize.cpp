@@ -7,6 +7,7 @@
 #include "cpu/cpu.h"
 #include "cuda/quantize/quantize.h"
 #include "dispatch/arguments.h"
+#include "dispatch/bindings.h"
 #include "format/recipe.h"
 
 namespace nibblas {
@@ -56,25 +57,44 @@ void quantize_groups_on_host(const MatrixView& x, Multiplier global_scale, const
   }
 }
 
-// A plain matrix has no groups.
-void quantize_groups(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
-                     const Groups& groups, Stream stream) {
+}  // namespace
+
+void measure_global_scale_on(gpu::Queue queue, const MatrixView& x, float* global_scale) {
   const MatrixView in = checked("x", x);
+  require(global_scale != nullptr, "global_scale is null");
+  check_multiplier("global_scale", {.address = global_scale});
+  Residence residence(queue.device);
+  residence.add("x.data", in.data);
+  residence.add("global_scale", global_scale);
+  queue.device = residence.device();
+  if (queue.device == kHost) {
+    *global_scale = global_scale_for(cpu::largest_finite(in));
+  } else {
+    gpu::measure_global_scale(in, global_scale, queue);
+  }
+}
+
+void quantize_on(gpu::Queue queue, const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
+                 const Groups* given_groups) {
+  const MatrixView in = checked("x", x);
+  if (given_groups != nullptr) check_groups(*given_groups, in.rows);
+  const Groups groups = given_groups != nullptr ? *given_groups : Groups{};
   check_fp4_shape("x", in.rows, in.cols);
   check_same_shape(in, out);
   const MutableFp4View to = checked("out", out);
   check_multiplier("global_scale", global_scale);
-  Residence residence;
+  Residence residence(queue.device);
   residence.add("x.data", in.data);
   residence.add("global_scale", global_scale.address);
   residence.add("out.codes", to.codes);
   residence.add("out.scales", to.scales);
   residence.add(groups);
-  if (residence.device() == kHost || global_scale.address == nullptr)
+  queue.device = residence.device();
+  if (queue.device == kHost || global_scale.address == nullptr)
     check_global_scale("global_scale", value_of(global_scale));
   if (in.rows == 0 || in.cols == 0) return;
-  if (residence.device() != kHost) {
-    gpu::quantize(in, global_scale, to, groups, {residence.device(), stream});
+  if (queue.device != kHost) {
+    gpu::quantize(in, global_scale, to, groups, queue);
   } else if (groups.count > 0) {
     quantize_groups_on_host(in, global_scale, to, groups);
   } else {
@@ -82,47 +102,39 @@ void quantize_groups(const MatrixView& x, Multiplier global_scale, const Mutable
   }
 }
 
-}  // namespace
-
-void measure_global_scale(const MatrixView& x, float* global_scale, Stream stream) {
-  const MatrixView in = checked("x", x);
-  require(global_scale != nullptr, "global_scale is null");
-  check_multiplier("global_scale", {.address = global_scale});
-  Residence residence;
-  residence.add("x.data", in.data);
-  residence.add("global_scale", global_scale);
-  if (residence.device() == kHost) {
-    *global_scale = global_scale_for(cpu::largest_finite(in));
-  } else {
-    gpu::measure_global_scale(in, global_scale, {residence.device(), stream});
-  }
-}
-
-void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, Stream stream) {
-  quantize_groups(x, global_scale, out, {}, stream);
-}
-
-void grouped_quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
-                      const Groups& groups, Stream stream) {
-  check_groups(groups, checked("x", x).rows);
-  quantize_groups(x, global_scale, out, groups, stream);
-}
-
-void dequantize(const Fp4View& x, const MutableMatrixView& out, Stream stream) {
+void dequantize_on(gpu::Queue queue, const Fp4View& x, const MutableMatrixView& out) {
   const Fp4View in = checked("x", x);
   const MutableMatrixView to = checked("out", out);
   check_same_shape(in, to);
-  Residence residence;
+  Residence residence(queue.device);
   residence.add("x.codes", in.codes);
   residence.add("x.scales", in.scales);
   residence.add("x.global_scale", in.global_scale.address);
   residence.add("out.data", to.data);
+  queue.device = residence.device();
   if (in.rows == 0 || in.cols == 0) return;
-  if (residence.device() == kHost) {
+  if (queue.device == kHost) {
     cpu::dequantize(in, to);
   } else {
-    gpu::dequantize(in, to, {residence.device(), stream});
+    gpu::dequantize(in, to, queue);
   }
+}
+
+void measure_global_scale(const MatrixView& x, float* global_scale, Stream stream) {
+  measure_global_scale_on({Residence::kUnknown, stream}, x, global_scale);
+}
+
+void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, Stream stream) {
+  quantize_on({Residence::kUnknown, stream}, x, global_scale, out, nullptr);
+}
+
+void grouped_quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out,
+                      const Groups& groups, Stream stream) {
+  quantize_on({Residence::kUnknown, stream}, x, global_scale, out, &groups);
+}
+
+void dequantize(const Fp4View& x, const MutableMatrixView& out, Stream stream) {
+  dequantize_on({Residence::kUnknown, stream}, x, out);
 }
 
 void swizzle_scales(const uint8_t* row_major, int64_t rows, int64_t cols, uint8_t* swizzled, Stream stream) {

@@ -7,7 +7,7 @@ endif()
 
 target_sources(gemm_test PRIVATE large_test.cpp quantized_input_test.cpp)
 if(NIBBLAS_CUDA)
-  target_sources(gemm_test PRIVATE launches_test.cpp)
+  target_sources(gemm_test PRIVATE batches_test.cpp launches_test.cpp)
   nibblas_cuda_sources(gemm_test "${portable_archs}" repeats.cu)
   target_compile_definitions(gemm_test PRIVATE NIBBLAS_HAS_CUDA)
 endif()

@@ -9,6 +9,7 @@
 #include "cuda/catalog.h"
 #include "cuda/sm120/ledger.h"
 #include "neighbour.h"
+#include "repeated_calls.h"
 
 namespace nibblas::verify {
 namespace {
@@ -17,12 +18,9 @@ namespace {
 class Lane {
  public:
   Lane(const Problem& problem, const Variant& variant, int device)
-      : problem_(problem), variant_(variant), workspace_(device, workspace_size(problem, variant.options())) {
-    EXPECT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
-  }
-  ~Lane() { cudaStreamDestroy(stream); }
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
+      : problem_(problem),
+        variant_(variant),
+        workspace_(device, workspace_size(problem, variant.options())) {}
 
   void multiply_into(void* d) {
     problem_.d.data = d;
@@ -39,42 +37,12 @@ class Lane {
   }
   [[nodiscard]] const Buffer& workspace() const { return workspace_; }
 
-  cudaStream_t stream = nullptr;
+  const SideStream stream;
 
  private:
   Problem problem_;
   Variant variant_;
   Buffer workspace_;
-};
-
-// Poisoned room for many dense outputs of a rig.
-class Outputs {
- public:
-  Outputs(const Rig& rig, int count, int device)
-      : rig_(rig), bytes_(2 * rig.host().m * rig.host().n), buffer_(device, bytes_ * count) {
-    poison();
-  }
-
-  uint8_t* operator[](int i) const { return buffer_.data() + i * bytes_; }
-  void poison() const {
-    cudaMemset(buffer_.data(), 0xFF, buffer_.size());
-    cudaDeviceSynchronize();
-  }
-  // How many differ from what the rig's last run gave.
-  [[nodiscard]] int differing() {
-    host_.resize(buffer_.size());
-    buffer_.download(host_.data());
-    int count = 0;
-    for (size_t at = 0; at < host_.size(); at += bytes_)
-      count += std::memcmp(&host_[at], rig_.host().d.data, bytes_) == 0 ? 0 : 1;
-    return count;
-  }
-
- private:
-  const Rig& rig_;
-  size_t bytes_;
-  Buffer buffer_;
-  std::vector<uint8_t> host_;
 };
 
 using Streams = BackendTest;

@@ -1,38 +1,13 @@
 #include "cuda/common/launch.h"
 
-#include <cudaTypedefs.h>
-
 #include <climits>
 
 #include "core/fail.h"
+#include "cuda/common/batch.h"
 
 namespace nibblas::gpu {
 
-void check(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // The exception reports it; it must not surface again in the caller's next check.
-  fail(ErrorKind::device, "CUDA could not ", action, ": ", cudaGetErrorString(status));
-}
-
-DeviceScope::DeviceScope(int device) : device_(device) {
-  check(cudaGetDevice(&previous_), "find the current device");
-  // Even if it is current: a new thread has no context until this call, and the driver's calls need one.
-  check(cudaSetDevice(device_), "select the device");
-}
-
-DeviceScope::~DeviceScope() {
-  if (previous_ != device_) cudaSetDevice(previous_);
-}
-
 CUtensorMap tensor_map(const TensorMapShape& shape) {
-  // Found through the runtime, so that the library loads where there is no driver.
-  static const auto encode = [] {
-    void* entry = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault),
-          "find cuTensorMapEncodeTiled");
-    if (entry == nullptr) fail(ErrorKind::unavailable, "the CUDA driver lacks cuTensorMapEncodeTiled");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(entry);
-  }();
   const std::array<cuuint64_t, 2> extent{static_cast<cuuint64_t>(shape.cols),
                                          static_cast<cuuint64_t>(shape.rows)};
   const auto stride = static_cast<cuuint64_t>(shape.stride * shape.element_bytes);
@@ -45,7 +20,8 @@ CUtensorMap tensor_map(const TensorMapShape& shape) {
   const CUtensorMapSwizzle swizzle =
       shape.box_cols * shape.element_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
   CUtensorMap map;
-  const CUresult status = encode(&map, type, 2, const_cast<void*>(shape.data), extent.data(), &stride,
+  const CUresult status =
+      driver().encode_tensor_map(&map, type, 2, const_cast<void*>(shape.data), extent.data(), &stride,
                                  box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
@@ -57,48 +33,63 @@ CUtensorMap tensor_map(const TensorMapShape& shape) {
 
 namespace {
 
-// Driver 580 hangs if a stream is destroyed while a dependent launch is pending in it. Graphs are immune, and
-// the default stream is never destroyed.
-bool can_launch_early(Queue queue) {
-  if (code_version(queue.device) < 90) return false;
-  auto* const stream = static_cast<cudaStream_t>(queue.stream);
-  if (stream == nullptr || stream == cudaStreamLegacy) return true;
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream, &status), "query the stream");
-  return status == cudaStreamCaptureStatusActive;
-}
+bool is_default_stream(Queue queue) { return queue.stream == nullptr || queue.stream == cudaStreamLegacy; }
 
 }  // namespace
 
-void launch(const void* kernel, const void* params, const LaunchShape& shape, Queue queue,
-            std::atomic<uint64_t>& prepared) {
+bool is_capturing(Queue queue) {
+  if (is_default_stream(queue)) return false;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().is_capturing(static_cast<CUstream>(queue.stream), &status), "query the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void launch_now(const Launch& launch, const void* params, Queue queue) {
+  const LaunchShape& shape = launch.shape;
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  // Driver 580 hangs if a stream is destroyed while a dependent launch is pending in it. Graphs are immune,
+  // and the default stream is never destroyed.
+  if (shape.dependent && (is_default_stream(queue) || is_capturing(queue))) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  }
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(shape.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
+                              .hStream = static_cast<CUstream>(queue.stream),
+                              .attrs = attributes.data(),
+                              .numAttrs = count};
+  void* argument = const_cast<void*>(params);
+  check(driver().launch_kernel(&config, reinterpret_cast<CUfunction>(launch.kernel), &argument, nullptr),
+        "launch a kernel");
+}
+
+void launch(KernelState& kernel, const void* params, std::size_t bytes, LaunchShape shape, Queue queue) {
   require(shape.blocks <= INT_MAX, "the problem needs ", shape.blocks,
           " thread blocks; the limit is 2^31 - 1");
   const uint64_t device_bit = queue.device < 64 ? uint64_t{1} << queue.device : 0;
-  if (shape.shared_bytes > 0 && (prepared.load() & device_bit) == 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+  if (shape.shared_bytes > 0 && (kernel.prepared.load() & device_bit) == 0) {
+    check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                devices()[queue.device].shared_bytes),
           "give a kernel its shared memory");
-    prepared.fetch_or(device_bit);
+    kernel.prepared.fetch_or(device_bit);
   }
-  std::array<cudaLaunchAttribute, 2> attributes{};
-  unsigned count = 0;
-  if (shape.dependent && can_launch_early(queue)) {
-    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  shape.dependent = shape.dependent && code_version(queue.device) >= 90;
+  Launch launch{kernel.handle.load(), shape};
+  if (launch.kernel == nullptr) {
+    check(cudaGetKernel(&launch.kernel, kernel.entry), "find a kernel");
+    kernel.handle = launch.kernel;
   }
-  if (shape.cluster > 1) {
-    attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
-  }
-  const cudaLaunchConfig_t config{dim3(shape.blocks),
-                                  dim3(shape.threads),
-                                  static_cast<size_t>(shape.shared_bytes),
-                                  static_cast<cudaStream_t>(queue.stream),
-                                  attributes.data(),
-                                  count};
-  void* argument = const_cast<void*>(params);
-  check(cudaLaunchKernelExC(&config, kernel, &argument), "launch a kernel");
+  queue.batch != nullptr ? queue.batch->add(launch, params, bytes) : launch_now(launch, params, queue);
 }
 
 }  // namespace nibblas::gpu

@@ -1,32 +1,14 @@
 // The host's side of a launch.
 #pragma once
 
-#include <cuda.h>
-#include <cuda_runtime_api.h>
-
 #include <array>
 #include <atomic>
 #include <utility>
 
+#include "cuda/common/driver.h"
 #include "cuda/common/job.h"
 
 namespace nibblas::gpu {
-
-// Throws an Error that names the action.
-void check(cudaError_t status, const char* action);
-
-// Makes a device current for a scope.
-class DeviceScope {
- public:
-  explicit DeviceScope(int device);
-  ~DeviceScope();
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
-
- private:
-  int device_;
-  int previous_ = 0;
-};
 
 // A matrix that TMA moves in boxes. A box's rows are 64 or 128 bytes long, and swizzled.
 struct TensorMapShape {
@@ -55,17 +37,39 @@ struct LaunchShape {
   int shared_bytes = 0;
   int cluster = 1;
   bool dependent = true;  // The kernel must call ptx::wait_for_prior_grid().
+
+  friend bool operator==(const LaunchShape&, const LaunchShape&) = default;
 };
 
-// `prepared` has a bit for each device on which the kernel has been allowed its shared memory.
-void launch(const void* kernel, const void* params, const LaunchShape& shape, Queue queue,
-            std::atomic<uint64_t>& prepared);
+// A kernel takes one argument, its parameters. They are all that this leaves out.
+struct Launch {
+  CUkernel kernel = nullptr;
+  LaunchShape shape;
+
+  friend bool operator==(const Launch&, const Launch&) = default;
+};
+
+using ParamBytes = std::array<std::byte, 1024>;
+
+bool is_capturing(Queue queue);
+
+// Whether or not the queue has a batch.
+void launch_now(const Launch& launch, const void* params, Queue queue);
+
+// What is found out about a kernel on its first launch.
+struct KernelState {
+  const void* const entry;
+  std::atomic<CUkernel> handle{nullptr};
+  std::atomic<uint64_t> prepared{0};  // A bit for each device that has allowed it its shared memory.
+};
+
+void launch(KernelState& kernel, const void* params, std::size_t bytes, LaunchShape shape, Queue queue);
 
 template <auto kKernel, class Params>
 void launch(const Params& params, const LaunchShape& shape, Queue queue) {
-  static_assert(std::is_invocable_v<decltype(kKernel), Params>);
-  static std::atomic<uint64_t> prepared{0};
-  launch(reinterpret_cast<const void*>(kKernel), &params, shape, queue, prepared);
+  static_assert(std::is_invocable_v<decltype(kKernel), Params> && sizeof params <= sizeof(ParamBytes));
+  static KernelState kernel{reinterpret_cast<const void*>(kKernel)};
+  launch(kernel, &params, sizeof params, shape, queue);
 }
 
 // Calls `body.operator()<index>()` for an index known only at run time.

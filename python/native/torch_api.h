@@ -1,0 +1,71 @@
+// What the module takes from torch. It finds all of it at import, and so links no torch.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+namespace nibblas::python {
+
+namespace nb = nanobind;
+
+enum class Element { f32, bf16, f16, u8, i32, e4m3, e2m1_pair, other };
+
+struct ElementType {
+  const char* torch_name;
+  nb::dlpack::dtype code;
+};
+
+// In the order of Element.
+inline constexpr std::array<ElementType, 7> kElementTypes{{{"float32", {2, 32, 1}},
+                                                           {"bfloat16", {4, 16, 1}},
+                                                           {"float16", {2, 16, 1}},
+                                                           {"uint8", {1, 8, 1}},
+                                                           {"int32", {0, 32, 1}},
+                                                           {"float8_e4m3fn", {10, 8, 1}},
+                                                           {"float4_e2m1fn_x2", {17, 4, 2}}}};
+
+inline constexpr int32_t kDeviceCpu = 1, kDeviceCuda = 2, kDevicePinned = 3;
+
+// This restates a struct of DLPack 1.3, whose layout is fixed for major version 1.
+struct ExchangeTable {
+  uint32_t major, minor;
+  void* older_table;
+  void* allocate;
+  void* export_owning;
+  void* import_owning;
+  int (*export_view)(void* object, nb::dlpack::dltensor* out);
+  int (*current_stream)(int32_t device_type, int32_t device, void** out);
+};
+
+// Its references are never dropped: a static's destructor would run after Python has gone.
+struct Torch {
+  const ExchangeTable* table;
+  nb::handle tensor_type;
+  std::array<nb::handle, kElementTypes.size()> dtypes;
+
+  // Ways to allocate that skip the dispatcher, but know only the current CUDA device. Not every torch has
+  // them.
+  bool has_shortcuts;
+  nb::handle current_device, empty_strided;
+  int32_t (*raw_allocate)(uint64_t bytes, void** out);
+  int32_t (*raw_delete)(void* data);
+
+  [[nodiscard]] bool has_shortcuts_on(int device) const;
+};
+
+inline Torch torch;
+
+// In the libraries that torch has loaded. Null if this torch has no such function.
+void* find_symbol(const char* name);
+
+template <class Function>
+Function* find_symbol(const char* name) {
+  return reinterpret_cast<Function*>(find_symbol(name));
+}
+
+// Must be called before anything else in the module.
+void find_torch();
+
+}  // namespace nibblas::python

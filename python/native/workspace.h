@@ -1,0 +1,23 @@
+#pragma once
+
+#include "python/native/tensor.h"
+
+namespace nibblas::python {
+
+// Memory from torch's allocator, on a tensor's device. It may be freed before the kernels have run, since
+// torch reuses a block only in its stream's order.
+class Workspace {
+ public:
+  Workspace(const Tensor& like, std::size_t bytes);
+  ~Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  [[nodiscard]] void* data() const { return data_; }
+
+ private:
+  std::optional<Tensor> tensor_;
+  void* data_ = nullptr;
+};
+
+}  // namespace nibblas::python

@@ -1,0 +1,106 @@
+"""Calls that are repeated often enough to go as graphs, and the shortcuts that save host time."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import nibblas
+from nibblas import _native
+
+from .programs import run_python
+from .reference import Parts, assert_holds, assert_product, floats, poison
+
+REPEATS = 50
+
+
+def repeat_and_check(device):
+    """No two calls in a row share an operand, and the host is far ahead of the card."""
+    inputs = [floats(70, 1024, device=device) for _ in range(REPEATS)]
+    parts = [Parts.random(264, 1024, device) for _ in range(3)]
+    weights = [each.tensor() for each in parts]
+    experts = [nibblas.NVFP4Tensor.stack(weights[i:] + weights[:i]) for i in range(3)]
+    offsets = [torch.tensor([i, i, 70], dtype=torch.int32, device=device) for i in range(1, REPEATS + 1)]
+    outputs = poison(REPEATS, 3, 70, 264, device=device)
+    quantized = []
+    torch.cuda._sleep(100_000_000)
+    for i, (x, out) in enumerate(zip(inputs, outputs, strict=True)):
+        quantized.append(nibblas.quantize(x))
+        nibblas.gemm(quantized[i], weights[i % 3], out=out[0])
+        nibblas.gemm(x, weights[i % 3], alpha=i + 1.0, out=out[1])
+        nibblas.grouped_gemm(x, experts[i % 3], offsets[i], out=out[2])
+
+    for i, (x, out) in enumerate(zip(inputs, outputs, strict=True)):
+        a, first, last = Parts.quantized(x), parts[i % 3].values(), parts[(i + 2) % 3].values()
+        assert_holds(quantized[i], a)
+        assert_product(out[0], a.values(), first)
+        assert_product(out[1], x, first, factor=i + 1.0)
+        assert_product(out[2, : i + 1], x[: i + 1], first)
+        assert_product(out[2, i + 1 :], x[i + 1 :], last)
+
+
+def test_on_the_default_stream(cuda):
+    repeat_and_check(cuda)
+
+
+@pytest.mark.parametrize("own_streams", [False, True])
+def test_from_many_threads(cuda, own_streams):
+    def work(_):
+        with torch.cuda.stream(torch.cuda.Stream() if own_streams else None):
+            repeat_and_check(cuda)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+
+
+WORKSPACE = """
+import torch, nibblas
+x, w = torch.randn(2, 4096, 4096, dtype=torch.bfloat16, device="cuda")
+a, b = nibblas.quantize(x), nibblas.quantize(w)
+first, out = nibblas.gemm(a, b), torch.empty_like(x)
+torch.cuda.synchronize()
+held = torch.cuda.memory_allocated()
+torch.cuda.reset_peak_memory_stats()
+for _ in range(50):
+    nibblas.gemm(a, b, out=out)
+print(torch.cuda.max_memory_allocated() > held, torch.cuda.memory_allocated() == held, out.equal(first))
+for _ in range(50):
+    nibblas.gemm(a, b, out=out)
+"""
+
+NO_ROOM = """
+import torch, nibblas
+x = torch.randn(16384, 4096, dtype=torch.bfloat16, device="cuda")
+a, b, out = nibblas.quantize(x), nibblas.quantize(x[:4096]), torch.empty_like(x)
+torch.cuda.empty_cache()
+torch.cuda.set_per_process_memory_fraction(torch.cuda.memory_reserved() / torch.cuda.mem_get_info()[1])
+try:
+    nibblas.gemm(a, b, out=out)
+except torch.OutOfMemoryError:
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    print(torch.equal(nibblas.gemm(a, b, out=out), nibblas.gemm(a, b)))
+"""
+
+
+@pytest.fixture
+def prepares_a(cuda):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("only Hopper needs a workspace for this product")
+
+
+@pytest.mark.parametrize("allocator", ["", "expandable_segments:True", "backend:cudaMallocAsync"])
+def test_the_workspace_is_torchs_and_goes_back_and_exit_is_clean(prepares_a, allocator, monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
+    assert run_python("-c", WORKSPACE) == "True True True\n"
+
+
+def test_no_room_for_the_workspace_is_torchs_error(prepares_a):
+    assert run_python("-c", NO_ROOM) == "True\n"
+
+
+def test_this_torch_can_say_quickly_that_a_call_is_ordinary():
+    x = torch.ones(2, requires_grad=True)
+    assert _native.is_ordinary(x.detach()) and not _native.is_ordinary(x)
+    with torch.no_grad():
+        assert _native.is_ordinary(x)
+        assert not any(map(_native.is_ordinary, [None, x.to("meta"), torch.nn.Parameter(x)]))
