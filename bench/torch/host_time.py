@@ -43,6 +43,7 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
     offsets = torch.tensor([0, m], dtype=torch.int32, device="cuda")
     grouped = nibblas.quantize(x, offsets=offsets)
     w4a16, w4a4 = nibblas.nn.Linear(b), nibblas.nn.Linear(b, mode="w4a4", input_scale=scale)
+    measuring = nibblas.nn.Linear(b, mode="w4a4")
     plain = torch.nn.Linear(k, n, False, "cuda", torch.bfloat16)
     return {
         "gemm, w4a16": lambda: nibblas.gemm(x, b),
@@ -57,6 +58,7 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
         "dequantize": lambda: a.dequantize(),
         "nn.Linear, w4a16": lambda: w4a16(x),
         "nn.Linear, w4a4": lambda: w4a4(x),
+        "nn.Linear, w4a4, measured": lambda: measuring(x),
         "gemm as a torch op": lambda: torch.ops.nibblas.gemm.default(
             x, None, None, b.codes, b.scales, scale, None, None, None, None, None, None
         ),

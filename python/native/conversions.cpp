@@ -1,10 +1,7 @@
-#include <array>
-
-#include "dispatch/arguments.h"
 #include "dispatch/bindings.h"
-#include "format/scale_layout.h"
 #include "python/native/bindings.h"
 #include "python/native/call.h"
+#include "python/native/quantizer.h"
 
 namespace nibblas::python {
 namespace {
@@ -20,26 +17,16 @@ nb::object measure_tensor(nb::handle x) {
 // Gives the codes, the scales and the global scale, which it measures if that is None.
 nb::tuple quantize_tensor(nb::handle x, nb::handle global_scale, nb::handle offsets) {
   Call call("x", x);
-  const MatrixView in = call.first_as_floats();
-  check_fp4_shape("x", in.rows, in.cols);
   Groups groups = call.groups(offsets);
-  Multiplier multiplier = call.multipliers("global_scale", global_scale, groups, groups.a_global_scales);
+  Quantizer quantizer(call, global_scale, groups);
+  const Tensor codes =
+      call.first().new_empty("codes", call.result_shape(call.first().cols() / 2), Element::u8);
+  const Tensor scales = codes.new_empty("scales", quantizer.scales_shape(), Element::u8);
   std::optional<Tensor> measured;
-  if (global_scale.is_none()) {
-    measured = call.first().new_empty("global_scale", {}, Element::f32);
-    multiplier.address = measured->data<float>();
-  }
-
-  const bool grouped = groups.count > 0 && in.rows > 0;
-  const int64_t panels = grouped ? in.rows / kPanelRows + groups.count : ceil_div(in.rows, kPanelRows);
-  const std::array scales_shape{panels * kPanelRows, panel_bytes(in.cols) / kPanelRows};
-  const Tensor codes = call.first().new_empty("codes", call.result_shape(in.cols / 2), Element::u8);
-  const Tensor scales = codes.new_empty("scales", scales_shape, Element::u8);
-  const MutableFp4View out{codes.data<uint8_t>(), scales.data<uint8_t>(), in.rows, in.cols};
-  codes.run([&](gpu::Queue queue) {
-    if (measured) measure_global_scale_on(queue, in, measured->data<float>());
-    quantize_on(queue, in, multiplier, out, groups.count > 0 ? &groups : nullptr);
-  });
+  if (global_scale.is_none()) measured = codes.new_empty("global_scale", {}, Element::f32);
+  quantizer.set_output(codes.data<uint8_t>(), scales.data<uint8_t>(),
+                       measured ? measured->data<float>() : nullptr);
+  codes.run([&](gpu::Queue queue) { quantizer.run(queue); });
   return nb::make_tuple(codes.object(), scales.object(),
                         measured ? nb::handle(measured->object()) : global_scale);
 }

@@ -6,6 +6,7 @@
 #include "dispatch/bindings.h"
 #include "python/native/bindings.h"
 #include "python/native/call.h"
+#include "python/native/quantizer.h"
 #include "python/native/workspace.h"
 
 namespace nibblas::python {
@@ -17,6 +18,7 @@ struct Product {
   Groups groups;  // A count of 0 for a plain GEMM.
   Epilogue epilogue;
   std::string_view config;
+  const Quantizer* quantizer = nullptr;  // What makes `a`, if it is not made yet.
 };
 
 // `d` has a row stride.
@@ -26,7 +28,10 @@ void multiply(const Product& p, const Tensor& d) {
   const Options options{.config = p.config};
   const PlannedGemm planned(d.device(), problem, options);
   const Workspace workspace(d, planned.workspace_bytes());
-  d.run([&](gpu::Queue queue) { planned.run(queue, workspace.data()); });
+  d.run([&](gpu::Queue queue) {
+    if (p.quantizer != nullptr) p.quantizer->run(queue);
+    planned.run(queue, workspace.data());
+  });
 }
 
 void multiply_into(const Call& call, const Product& p, const Tensor& out) {
@@ -61,7 +66,7 @@ nb::object result_of(const Call& call, const Product& p, nb::handle out_dtype, n
 }
 
 // With groups, the first expert of the stack.
-Fp4View weights(Call& call, nb::handle codes, nb::handle scales, const Groups& groups) {
+Fp4View weights(Call& call, nb::handle codes, nb::handle scales, nb::handle global_scale, Groups& groups) {
   Tensor& tensor = call.add("b", codes);
   Fp4View b = call.codes(tensor);
   const Sizes shape = tensor.shape();
@@ -75,7 +80,13 @@ Fp4View weights(Call& call, nb::handle codes, nb::handle scales, const Groups& g
   }
   b.scales = call.scales("b.scales", scales,
                          swizzled_scales_size(b.rows, b.cols) * std::max<int64_t>(groups.count, 1));
+  b.global_scale = call.multipliers("b.global_scale", global_scale, groups, groups.b_global_scales);
   return b;
+}
+
+// A value for each row of the weights, and so for each column of the result.
+VectorView per_column(Call& call, const Product& p, const char* name, nb::handle vector) {
+  return call.vector(name, vector, p.b.rows * std::max<int64_t>(p.groups.count, 1), p.b.rows);
 }
 
 // `a` is codes if it has scales, and floats if not. With offsets the product is grouped.
@@ -95,14 +106,31 @@ nb::object gemm_tensors(nb::handle a, nb::handle a_scales, nb::handle a_global_s
                                             : swizzled_scales_size(x.rows, x.cols));
     x.global_scale = call.multipliers("a.global_scale", a_global_scale, groups, groups.a_global_scales);
   }
-  p.b = weights(call, b, b_scales, groups);
-  p.b.global_scale = call.multipliers("b.global_scale", b_global_scale, groups, groups.b_global_scales);
-
-  const int64_t columns = p.b.rows * std::max<int64_t>(groups.count, 1);
+  p.b = weights(call, b, b_scales, b_global_scale, groups);
   p.epilogue = {call.multiplier("alpha", alpha), call.vector("row_scale", row_scale, call.first().rows()),
-                call.vector("col_scale", col_scale, columns, p.b.rows),
-                call.vector("bias", bias, columns, p.b.rows)};
+                per_column(call, p, "col_scale", col_scale), per_column(call, p, "bias", bias)};
   return result_of(call, p, out_dtype, out);
+}
+
+// A W4A4 layer as one batch of launches, with no tensors for the quantized x.
+nb::object quantize_and_gemm(nb::handle x, nb::handle global_scale, nb::handle b, nb::handle b_scales,
+                             nb::handle b_global_scale, nb::handle offsets, nb::handle bias,
+                             nb::handle col_scale, nb::handle out_dtype) {
+  Call call("x", x);
+  Product p{.groups = call.groups(offsets)};
+  Quantizer quantizer(call, global_scale, p.groups);
+  p.b = weights(call, b, b_scales, b_global_scale, p.groups);
+  p.epilogue = {.col_scale = per_column(call, p, "col_scale", col_scale),
+                .bias = per_column(call, p, "bias", bias)};
+
+  // Scales come in whole panels, so the codes after them are aligned. Those are whole blocks of 8 bytes.
+  const auto [height, width] = quantizer.scales_shape();
+  const Workspace room(call.first(), height * width + quantizer.codes_bytes() + sizeof(float));
+  auto* const scales = static_cast<uint8_t*>(room.data());
+  uint8_t* const codes = scales + height * width;
+  p.a = quantizer.set_output(codes, scales, reinterpret_cast<float*>(codes + quantizer.codes_bytes()));
+  p.quantizer = &quantizer;
+  return result_of(call, p, out_dtype, nb::none());
 }
 
 // Reads [K/2, N] as the [N, K] that it is the transpose of.
@@ -126,8 +154,7 @@ nb::object scaled_mm_tensors(nb::handle a, nb::handle b, nb::handle scale_a, nb:
   require(p.b.cols == x.cols, "input has K = ", x.cols, ", but mat2, which is [K/2, N], has K = ", p.b.cols);
   x.scales = call.scales("scale_a", scale_a, swizzled_scales_size(x.rows, x.cols));
   p.b.scales = call.scales("scale_b", scale_b, swizzled_scales_size(p.b.rows, p.b.cols));
-  p.epilogue = {.alpha = call.multiplier("alpha", alpha),
-                .bias = call.vector("bias", bias, p.b.rows, p.b.rows)};
+  p.epilogue = {.alpha = call.multiplier("alpha", alpha), .bias = per_column(call, p, "bias", bias)};
   return result_of(call, p, out_dtype, out);
 }
 
@@ -138,6 +165,9 @@ void bind_products(nb::module_& module) {
              unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), unchecked("offsets"),
              unchecked("bias"), unchecked("alpha"), unchecked("row_scale"), unchecked("col_scale"),
              unchecked("out_dtype"), unchecked("out") = nb::none(), nb::arg("config") = "");
+  module.def("quantize_and_gemm", quantize_and_gemm, unchecked("x"), unchecked("global_scale"),
+             unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), unchecked("offsets"),
+             unchecked("bias"), unchecked("col_scale"), unchecked("out_dtype"));
   module.def("scaled_mm", scaled_mm_tensors, unchecked("input"), unchecked("mat2"), unchecked("scale_a"),
              unchecked("scale_b"), unchecked("bias"), unchecked("alpha"), unchecked("out_dtype"),
              unchecked("out"));

@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from nibblas._gemm import multiply
+from nibblas._native import is_ordinary, quantize_and_gemm
 from nibblas._ops import Factor, as_tensor, forbid_backward
 from nibblas._tensor import NVFP4Tensor, checked_multiplier, quantize
 
@@ -85,13 +87,16 @@ class Projection(torch.nn.Module):
         dtype = x.dtype
         if pre_quant_scale is not None:
             x = (x * pre_quant_scale).to(dtype)
-        a: Tensor | NVFP4Tensor = x
-        if self.mode == "w4a4":
-            a = quantize(x, global_scale=buffers["input_scale"], offsets=offsets)
-        elif dtype == torch.float32 and x.is_cuda:
-            a = x.to(torch.bfloat16)
         b, b_scales, b_factor = buffers["codes"], buffers["scales"], buffers["global_scale"]
         bias, col_scale = self._parameters["bias"], buffers["col_scale"]
+        a: Tensor | NVFP4Tensor = x
+        if self.mode == "w4a4":
+            scale = buffers["input_scale"]
+            if not is_dynamo_compiling() and is_ordinary(x):
+                return quantize_and_gemm(x, scale, b, b_scales, b_factor, offsets, bias, col_scale, dtype)
+            a = quantize(x, global_scale=scale, offsets=offsets)
+        elif dtype is torch.float32 and x.is_cuda:
+            a = x.to(torch.bfloat16)
         y = multiply(a, b, b_scales, b_factor, offsets, bias, None, None, col_scale, dtype, None)
         return forbid_backward(y, x) if a is not x and x.requires_grad and not y.requires_grad else y
 

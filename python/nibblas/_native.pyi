@@ -26,6 +26,17 @@ def gemm(
     out: Tensor | None = None,
     config: str = "",
 ) -> Tensor: ...
+def quantize_and_gemm(
+    x: Tensor,
+    global_scale: Tensor | None,
+    b: Tensor,
+    b_scales: Tensor,
+    b_global_scale: Tensor,
+    offsets: Tensor | None,
+    bias: Tensor | None,
+    col_scale: Tensor | None,
+    out_dtype: dtype,
+) -> Tensor: ...
 def scaled_mm(
     input: Tensor,
     mat2: Tensor,

@@ -27,6 +27,18 @@ def test_forward(device, dtype, awq, mode, input_scale):
     assert_product(y, values, b.values(), bias=bias)
 
 
+@pytest.mark.parametrize("input_scale", [None, 0.004])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("m, k", [(1, 16), (17, 48), (129, 272), (300, 1024)])
+def test_w4a4_takes_any_x(device, m, k, dtype, input_scale):
+    x, b = floats(m, k + 16, dtype=dtype, device=device)[:, 16:], Parts.random(72, k, device)
+    layer = Linear(b.tensor(), mode="w4a4", input_scale=input_scale)
+    values = Parts.quantized(x, input_scale).values()
+    assert_product(layer(x), values, b.values())
+    assert_product(layer(x.T.contiguous().T), values, b.values())
+    assert_product(layer(x[:0]), values[:0], b.values())
+
+
 def test_only_a_gpu_rounds_float32(device):
     x, b = floats(3, 64, dtype=torch.float32, device=device), Parts.random(40, 64, device)
     y = Linear(b.tensor())(x)

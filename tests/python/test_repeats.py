@@ -20,12 +20,14 @@ def repeat_and_check(device):
     parts = [Parts.random(264, 1024, device) for _ in range(3)]
     weights = [each.tensor() for each in parts]
     experts = [nibblas.NVFP4Tensor.stack(weights[i:] + weights[:i]) for i in range(3)]
+    layers = [nibblas.nn.Linear(weight, mode="w4a4") for weight in weights]
     offsets = [torch.tensor([i, i, 70], dtype=torch.int32, device=device) for i in range(1, REPEATS + 1)]
     outputs = poison(REPEATS, 3, 70, 264, device=device)
-    quantized = []
+    quantized, projected = [], []
     torch.cuda._sleep(100_000_000)
     for i, (x, out) in enumerate(zip(inputs, outputs, strict=True)):
         quantized.append(nibblas.quantize(x))
+        projected.append(layers[i % 3](x))
         nibblas.gemm(quantized[i], weights[i % 3], out=out[0])
         nibblas.gemm(x, weights[i % 3], alpha=i + 1.0, out=out[1])
         nibblas.grouped_gemm(x, experts[i % 3], offsets[i], out=out[2])
@@ -33,6 +35,7 @@ def repeat_and_check(device):
     for i, (x, out) in enumerate(zip(inputs, outputs, strict=True)):
         a, first, last = Parts.quantized(x), parts[i % 3].values(), parts[(i + 2) % 3].values()
         assert_holds(quantized[i], a)
+        assert_product(projected[i], a.values(), first)
         assert_product(out[0], a.values(), first)
         assert_product(out[1], x, first, factor=i + 1.0)
         assert_product(out[2, : i + 1], x[: i + 1], first)

@@ -1,0 +1,34 @@
+#include "python/native/quantizer.h"
+
+#include "dispatch/arguments.h"
+#include "dispatch/bindings.h"
+#include "format/scale_layout.h"
+
+namespace nibblas::python {
+
+Quantizer::Quantizer(Call& call, nb::handle global_scale, Groups& groups)
+    : x_(call.first_as_floats()),
+      groups_(groups),
+      measures_(global_scale.is_none()),
+      global_scale_(call.multipliers("global_scale", global_scale, groups, groups.a_global_scales)) {
+  check_fp4_shape("x", x_.rows, x_.cols);
+}
+
+std::array<int64_t, 2> Quantizer::scales_shape() const {
+  const bool grouped = groups_.count > 0 && x_.rows > 0;
+  const int64_t panels = grouped ? x_.rows / kPanelRows + groups_.count : ceil_div(x_.rows, kPanelRows);
+  return {panels * kPanelRows, panel_bytes(x_.cols) / kPanelRows};
+}
+
+Fp4View Quantizer::set_output(uint8_t* codes, uint8_t* scales, float* measured) {
+  if (measures_) global_scale_.address = measured_ = measured;
+  out_ = {codes, scales, x_.rows, x_.cols};
+  return {.codes = codes, .scales = scales, .rows = x_.rows, .cols = x_.cols, .global_scale = global_scale_};
+}
+
+void Quantizer::run(gpu::Queue queue) const {
+  if (measures_) measure_global_scale_on(queue, x_, measured_);
+  quantize_on(queue, x_, global_scale_, out_, groups_.count > 0 ? &groups_ : nullptr);
+}
+
+}  // namespace nibblas::python
