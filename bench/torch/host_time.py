@@ -3,7 +3,8 @@
     python bench/torch/host_time.py
 
 Calls take the four layers of a Llama-8B block in turn, so no two in a row share an operand. A round follows
-an untimed one. The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
+two untimed ones, so a call of several launches has its graph, as in a running model. The card is kept busy
+meanwhile and its queue never fills, so the time is the host's alone.
 """
 
 import statistics
@@ -25,7 +26,7 @@ ROUNDS = 25
 
 
 def host_microseconds(calls: list[Call]) -> float:
-    for call in calls:
+    for call in 2 * calls:
         call()
     cuda.synchronize()
     cuda._sleep(4_000_000)
