@@ -60,9 +60,7 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
         "nn.Linear, w4a16": lambda: w4a16(x),
         "nn.Linear, w4a4": lambda: w4a4(x),
         "nn.Linear, w4a4, measured": lambda: measuring(x),
-        "gemm as a torch op": lambda: torch.ops.nibblas.gemm.default(
-            x, None, None, b.codes, b.scales, scale, None, None, None, None, None, None
-        ),
+        "gemm as a torch op": lambda: torch.ops.nibblas.gemm.default(x, None, None, b.codes, b.scales, scale),
         "torch: linear": lambda: torch.nn.functional.linear(x, w),
         "torch: nn.Linear": lambda: plain(x),
         "torch: neg, one launch": lambda: x.neg(),

@@ -7,6 +7,7 @@
 #include "python/native/bindings.h"
 #include "python/native/call.h"
 #include "python/native/quantizer.h"
+#include "python/native/tracing.h"
 #include "python/native/workspace.h"
 
 namespace nibblas::python {
@@ -18,19 +19,21 @@ struct Product {
   Groups groups;  // A count of 0 for a plain GEMM.
   Epilogue epilogue;
   std::string_view config;
-  const Quantizer* quantizer = nullptr;  // What makes `a`, if it is not made yet.
+  Quantizer* quantizer = nullptr;  // What makes `a` in the workspace, if it is not made yet.
 };
 
 // `d` has a row stride.
 void multiply(const Product& p, const Tensor& d) {
   const MutableMatrixView out{d.data(), d.float_type(), d.rows(), d.cols(), d.row_stride().value_or(kDense)};
-  const Problem problem = make_problem(p.a, p.b, out, p.epilogue, p.groups.count > 0 ? &p.groups : nullptr);
+  Problem problem = make_problem(p.a, p.b, out, p.epilogue, p.groups.count > 0 ? &p.groups : nullptr);
   const Options options{.config = p.config};
   const PlannedGemm planned(d.device(), problem, options);
-  const Workspace workspace(d, planned.workspace_bytes());
+  const std::size_t bytes_of_a = p.quantizer != nullptr ? p.quantizer->bytes() : 0;
+  const Workspace workspace(d, bytes_of_a + planned.workspace_bytes());
+  if (p.quantizer != nullptr) problem.a_fp4 = checked("a", p.quantizer->set_output(workspace.data()));
   d.run([&](gpu::Queue queue) {
     if (p.quantizer != nullptr) p.quantizer->run(queue);
-    planned.run(queue, workspace.data());
+    planned.run(queue, workspace.data() + bytes_of_a);
   });
 }
 
@@ -49,19 +52,22 @@ void multiply_into(const Call& call, const Product& p, const Tensor& out) {
   out.object().attr("copy_")(d.object());
 }
 
+nb::object new_result(const Call& call, const Product& p, DType dtype) {
+  const Tensor d = call.first().new_empty("out", call.result_shape(p.b.rows), element_of(dtype));
+  multiply(p, d);
+  return d.object();
+}
+
 nb::object result_of(const Call& call, const Product& p, nb::handle out_dtype, nb::handle out) {
   const auto* floats = std::get_if<MatrixView>(&p.a);
   const DType usual = floats != nullptr ? floats->dtype : DType::bf16;
   const DType dtype = out_dtype.is_none() ? usual : float_type("out_dtype", out_dtype);
-  if (out.is_none()) {
-    const Tensor d = call.first().new_empty("out", call.result_shape(p.b.rows), element_of(dtype));
-    multiply(p, d);
-    return d.object();
-  }
+  if (out.is_none()) return new_result(call, p, dtype);
   const Tensor d("out", out, call.first());
   if (const DType actual = d.float_type(); !out_dtype.is_none() && actual != dtype)
     fail_type("out_dtype differs from the dtype of out");
   multiply_into(call, p, d);
+  torch.increment_version(out);
   return d.object();
 }
 
@@ -112,25 +118,33 @@ nb::object gemm_tensors(nb::handle a, nb::handle a_scales, nb::handle a_global_s
   return result_of(call, p, out_dtype, out);
 }
 
-// A W4A4 layer as one batch of launches, with no tensors for the quantized x.
-nb::object quantize_and_gemm(nb::handle x, nb::handle global_scale, nb::handle b, nb::handle b_scales,
-                             nb::handle b_global_scale, nb::handle offsets, nb::handle bias,
-                             nb::handle col_scale, nb::handle out_dtype) {
+// The usual product, in one call from Python. None leaves any other to the caller.
+nb::object try_gemm(nb::handle a, nb::handle a_scales, nb::handle a_global_scale, nb::handle b,
+                    nb::handle b_scales, nb::handle b_global_scale, nb::handle offsets, nb::handle bias,
+                    nb::handle alpha, nb::handle row_scale, nb::handle col_scale, nb::handle out_dtype,
+                    nb::handle out) {
+  if (!is_ordinary(a)) return nb::none();
+  return gemm_tensors(a, a_scales, a_global_scale, b, b_scales, b_global_scale, offsets, bias, alpha,
+                      row_scale, col_scale, out_dtype, out, {});
+}
+
+// The same for a layer, in x's dtype. One that quantizes x makes no tensors of it.
+nb::object try_linear(nb::handle x, bool quantizes, nb::handle input_scale, nb::handle b, nb::handle b_scales,
+                      nb::handle b_global_scale, nb::handle offsets, nb::handle bias, nb::handle col_scale) {
+  if (!is_ordinary(x)) return nb::none();
   Call call("x", x);
-  Product p{.groups = call.groups(offsets)};
-  Quantizer quantizer(call, global_scale, p.groups);
+  const MatrixView floats = call.first_as_floats();
+  Product p{.a = floats, .groups = call.groups(offsets)};
   p.b = weights(call, b, b_scales, b_global_scale, p.groups);
+  const bool needs_rounding = !quantizes && floats.dtype == DType::f32 && call.first().device() != kHost;
+  if (floats.cols != p.b.cols || needs_rounding) return nb::none();
   p.epilogue = {.col_scale = per_column(call, p, "col_scale", col_scale),
                 .bias = per_column(call, p, "bias", bias)};
-
-  // Scales come in whole panels, so the codes after them are aligned. Those are whole blocks of 8 bytes.
-  const auto [height, width] = quantizer.scales_shape();
-  const Workspace room(call.first(), height * width + quantizer.codes_bytes() + sizeof(float));
-  auto* const scales = static_cast<uint8_t*>(room.data());
-  uint8_t* const codes = scales + height * width;
-  p.a = quantizer.set_output(codes, scales, reinterpret_cast<float*>(codes + quantizer.codes_bytes()));
+  if (!quantizes) return new_result(call, p, floats.dtype);
+  Quantizer quantizer(call, input_scale, p.groups);
+  p.a = quantizer.stand_in();
   p.quantizer = &quantizer;
-  return result_of(call, p, out_dtype, nb::none());
+  return new_result(call, p, floats.dtype);
 }
 
 // Reads [K/2, N] as the [N, K] that it is the transpose of.
@@ -161,13 +175,18 @@ nb::object scaled_mm_tensors(nb::handle a, nb::handle b, nb::handle scale_a, nb:
 }  // namespace
 
 void bind_products(nb::module_& module) {
+  const auto optional = [](const char* name) { return unchecked(name) = nb::none(); };
   module.def("gemm", gemm_tensors, unchecked("a"), unchecked("a_scales"), unchecked("a_global_scale"),
+             unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), optional("offsets"),
+             optional("bias"), optional("alpha"), optional("row_scale"), optional("col_scale"),
+             optional("out_dtype"), optional("out"), nb::arg("config") = "");
+  module.def("try_gemm", try_gemm, unchecked("a"), unchecked("a_scales"), unchecked("a_global_scale"),
              unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), unchecked("offsets"),
              unchecked("bias"), unchecked("alpha"), unchecked("row_scale"), unchecked("col_scale"),
-             unchecked("out_dtype"), unchecked("out") = nb::none(), nb::arg("config") = "");
-  module.def("quantize_and_gemm", quantize_and_gemm, unchecked("x"), unchecked("global_scale"),
+             unchecked("out_dtype"), unchecked("out"));
+  module.def("try_linear", try_linear, unchecked("x"), nb::arg("quantizes"), unchecked("input_scale"),
              unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), unchecked("offsets"),
-             unchecked("bias"), unchecked("col_scale"), unchecked("out_dtype"));
+             unchecked("bias"), unchecked("col_scale"));
   module.def("scaled_mm", scaled_mm_tensors, unchecked("input"), unchecked("mat2"), unchecked("scale_a"),
              unchecked("scale_b"), unchecked("bias"), unchecked("alpha"), unchecked("out_dtype"),
              unchecked("out"));

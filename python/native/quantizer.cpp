@@ -26,6 +26,24 @@ Fp4View Quantizer::set_output(uint8_t* codes, uint8_t* scales, float* measured) 
   return {.codes = codes, .scales = scales, .rows = x_.rows, .cols = x_.cols, .global_scale = global_scale_};
 }
 
+// Scales come in whole panels, so the codes after them are aligned. Those are whole blocks of 8 bytes.
+Fp4View Quantizer::set_output(uint8_t* block) {
+  uint8_t* const codes = block + scales_bytes();
+  return set_output(codes, block, reinterpret_cast<float*>(codes + codes_bytes()));
+}
+
+std::size_t Quantizer::bytes() const { return scales_bytes() + codes_bytes() + sizeof(float); }
+
+Fp4View Quantizer::stand_in() const {
+  alignas(16) static constexpr uint8_t kAligned = 0;
+  return {.codes = &kAligned, .scales = &kAligned, .rows = x_.rows, .cols = x_.cols};
+}
+
+int64_t Quantizer::scales_bytes() const {
+  const auto [height, width] = scales_shape();
+  return height * width;
+}
+
 void Quantizer::run(gpu::Queue queue) const {
   if (measures_) measure_global_scale_on(queue, x_, measured_);
   quantize_on(queue, x_, global_scale_, out_, groups_.count > 0 ? &groups_ : nullptr);

@@ -5,6 +5,7 @@
 
 #include "checkpoint/tensor.h"
 #include "core/problem.h"
+#include "python/native/allocator.h"
 
 namespace nibblas::python {
 namespace {
@@ -20,13 +21,6 @@ nb::object as_tuple(Sizes sizes) {
   auto tuple = nb::steal(PyTuple_New(std::ssize(sizes)));
   for (Py_ssize_t i = 0; i < std::ssize(sizes); ++i)
     PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(sizes[i]));
-  return tuple;
-}
-
-nb::object dense_strides(Sizes shape) {
-  auto tuple = nb::steal(PyTuple_New(std::ssize(shape)));
-  for (int64_t i = std::ssize(shape) - 1, stride = 1; i >= 0; stride *= std::max<int64_t>(shape[i--], 1))
-    PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(stride));
   return tuple;
 }
 
@@ -125,9 +119,8 @@ int64_t Tensor::make_matrix() {
 }
 
 Tensor Tensor::new_empty(const char* name, Sizes shape, Element element) const {
+  if (const nb::object tensor = try_empty(device(), shape, element)) return {name, tensor};
   const nb::handle dtype = torch.dtypes[static_cast<std::size_t>(element)];
-  if (torch.has_shortcuts_on(device()))
-    return {name, torch.empty_strided(as_tuple(shape), dense_strides(shape), dtype)};
   return {name, object_.attr("new_empty")(as_tuple(shape), nb::arg("dtype") = dtype)};
 }
 

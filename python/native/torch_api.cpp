@@ -2,9 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "core/problem.h"
-#include "cuda/runtime.h"
-
 namespace nibblas::python {
 
 void* find_symbol(const char* name) {
@@ -12,15 +9,11 @@ void* find_symbol(const char* name) {
   return library != nullptr ? dlsym(library, name) : nullptr;
 }
 
-bool Torch::has_shortcuts_on(int device) const {
-  return device != kHost && has_shortcuts &&
-         (gpu::devices().size() == 1 || nb::cast<int>(current_device()) == device);
-}
-
 void find_torch() {
   const nb::module_ module = nb::module_::import_("torch");
   const auto keep = [](nb::object object) { return object.release(); };
   torch.tensor_type = keep(module.attr("Tensor"));
+  torch.increment_version = keep(module.attr("autograd").attr("graph").attr("increment_version"));
   const nb::object table = nb::getattr(torch.tensor_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") != 0)
     torch.table = static_cast<ExchangeTable*>(PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
@@ -31,12 +24,13 @@ void find_torch() {
 
   try {
     const nb::object core = module.attr("_C");
+    const auto keys_of = [&](const char* key) {
+      return nb::cast<uint64_t>(
+          core.attr("DispatchKeySet")(core.attr("DispatchKey").attr(key)).attr("raw_repr")());
+    };
+    torch.cpu_keys = keys_of("CPU");
+    torch.cuda_keys = keys_of("CUDA");
     torch.current_device = keep(core.attr("_cuda_getDevice"));
-    torch.empty_strided = keep(core.attr("_dynamo").attr("guards").attr("_empty_strided_cuda"));
-    torch.raw_allocate =
-        find_symbol<int32_t(uint64_t, void**)>("aoti_torch_cuda_caching_allocator_raw_alloc");
-    torch.raw_delete = find_symbol<int32_t(void*)>("aoti_torch_cuda_caching_allocator_raw_delete");
-    torch.has_shortcuts = torch.raw_allocate != nullptr && torch.raw_delete != nullptr;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_AttributeError)) throw;
   }

@@ -15,16 +15,17 @@ enum class Element { f32, bf16, f16, u8, i32, e4m3, e2m1_pair, other };
 struct ElementType {
   const char* torch_name;
   nb::dlpack::dtype code;
+  int8_t scalar_type;  // Torch's number for it, which its files store.
 };
 
 // In the order of Element.
-inline constexpr std::array<ElementType, 7> kElementTypes{{{"float32", {2, 32, 1}},
-                                                           {"bfloat16", {4, 16, 1}},
-                                                           {"float16", {2, 16, 1}},
-                                                           {"uint8", {1, 8, 1}},
-                                                           {"int32", {0, 32, 1}},
-                                                           {"float8_e4m3fn", {10, 8, 1}},
-                                                           {"float4_e2m1fn_x2", {17, 4, 2}}}};
+inline constexpr std::array<ElementType, 7> kElementTypes{{{"float32", {2, 32, 1}, 6},
+                                                           {"bfloat16", {4, 16, 1}, 15},
+                                                           {"float16", {2, 16, 1}, 5},
+                                                           {"uint8", {1, 8, 1}, 0},
+                                                           {"int32", {0, 32, 1}, 3},
+                                                           {"float8_e4m3fn", {10, 8, 1}, 24},
+                                                           {"float4_e2m1fn_x2", {17, 4, 2}, 45}}};
 
 inline constexpr int32_t kDeviceCpu = 1, kDeviceCuda = 2, kDevicePinned = 3;
 
@@ -42,28 +43,28 @@ struct ExchangeTable {
 // Its references are never dropped: a static's destructor would run after Python has gone.
 struct Torch {
   const ExchangeTable* table;
-  nb::handle tensor_type;
+  nb::handle tensor_type, increment_version;
   std::array<nb::handle, kElementTypes.size()> dtypes;
 
-  // Ways to allocate that skip the dispatcher, but know only the current CUDA device. Not every torch has
-  // them.
-  bool has_shortcuts;
-  nb::handle current_device, empty_strided;
-  int32_t (*raw_allocate)(uint64_t bytes, void** out);
-  int32_t (*raw_delete)(void* data);
-
-  [[nodiscard]] bool has_shortcuts_on(int device) const;
+  // Not every torch has these.
+  uint64_t cpu_keys, cuda_keys;  // What it dispatches a plain tensor by.
+  nb::handle current_device;
 };
 
 inline Torch torch;
 
-// In the libraries that torch has loaded. Null if this torch has no such function.
 void* find_symbol(const char* name);
 
+// A function in the libraries that torch has loaded. Null if this torch has no such function.
 template <class Function>
-Function* find_symbol(const char* name) {
-  return reinterpret_cast<Function*>(find_symbol(name));
-}
+class Symbol {
+ public:
+  explicit Symbol(const char* name) : address_(reinterpret_cast<Function*>(find_symbol(name))) {}
+  operator Function*() const { return address_; }
+
+ private:
+  Function* address_;
+};
 
 // Must be called before anything else in the module.
 void find_torch();

@@ -1,17 +1,19 @@
 #include "python/native/workspace.h"
 
+#include "python/native/allocator.h"
+
 namespace nibblas::python {
 
 Workspace::Workspace(const Tensor& like, std::size_t bytes) {
   if (bytes == 0) return;
-  if (torch.has_shortcuts_on(like.device()) && torch.raw_allocate(bytes, &data_) == 0) return;
-  // This way also raises torch's own error if there is no room.
+  data_ = try_allocate(like.device(), bytes);
+  if (data_ != nullptr) return;
   tensor_ = like.new_empty("workspace", std::array{static_cast<int64_t>(bytes)}, Element::u8);
   data_ = tensor_->data();
 }
 
 Workspace::~Workspace() {
-  if (data_ != nullptr && !tensor_) torch.raw_delete(data_);
+  if (data_ != nullptr && !tensor_) deallocate(data_);
 }
 
 }  // namespace nibblas::python

@@ -13,7 +13,7 @@ class Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  [[nodiscard]] void* data() const { return data_; }
+  [[nodiscard]] uint8_t* data() const { return static_cast<uint8_t*>(data_); }
 
  private:
   std::optional<Tensor> tensor_;

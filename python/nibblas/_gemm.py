@@ -2,12 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
 
 from nibblas import _native
 from nibblas._layout import PANEL_ROWS, swizzle
-from nibblas._native import is_ordinary
+from nibblas._native import try_gemm
 from nibblas._ops import Factor, as_tensor, forbid_backward, is_traced
 from nibblas._tensor import NVFP4Tensor, as_bytes
 
@@ -30,11 +29,17 @@ def gemm(
     """
     if not isinstance(b, NVFP4Tensor) or b.offsets is not None:
         raise _bad_weights(b)
-    if isinstance(a, NVFP4Tensor) and (a.offsets is not None or a.scales.dim() == 3):
-        raise ValueError("a has groups or experts, but gemm takes one matrix; use grouped_gemm")
-    return multiply(
-        a, b.codes, b.scales, b._multiplier, None, bias, alpha, row_scale, col_scale, out_dtype, out
-    )
+    a_scales = a_factor = None
+    if isinstance(a, NVFP4Tensor):
+        if a.offsets is not None or a.scales.dim() == 3:
+            raise ValueError("a has groups or experts, but gemm takes one matrix; use grouped_gemm")
+        a_scales, a_factor, a = a.scales, a._multiplier, a.codes
+    arguments = (
+        a, a_scales, a_factor, b.codes, b.scales, b._multiplier, None,
+        bias, alpha, row_scale, col_scale, out_dtype, out,
+    )  # fmt: skip
+    result = None if is_dynamo_compiling() else try_gemm(*arguments)
+    return multiply(*arguments) if result is None else result
 
 
 def grouped_gemm(
@@ -58,14 +63,20 @@ def grouped_gemm(
         raise _bad_weights(b)
     if offsets is None:
         raise TypeError("offsets must be a torch.Tensor, not None")
-    if isinstance(a, NVFP4Tensor) and a.offsets is None:
-        raise ValueError("a was quantized as one matrix; use quantize(x, offsets=offsets)")
+    a_scales = a_factor = None
+    if isinstance(a, NVFP4Tensor):
+        if a.offsets is None:
+            raise ValueError("a was quantized as one matrix; use quantize(x, offsets=offsets)")
+        a_scales, a_factor, a = a.scales, a._multiplier, a.codes
     scales = b.scales
     if scales.dim() == 2 and b.codes.dim() == 3 and b.codes.shape[1] % PANEL_ROWS:
         scales = swizzle(b._row_major_scales())  # Quantized as one matrix, so its experts share panels.
-    return multiply(
-        a, b.codes, scales, b._multiplier, offsets, bias, alpha, row_scale, col_scale, out_dtype, out
-    )
+    arguments = (
+        a, a_scales, a_factor, b.codes, scales, b._multiplier, offsets,
+        bias, alpha, row_scale, col_scale, out_dtype, out,
+    )  # fmt: skip
+    result = None if is_dynamo_compiling() else try_gemm(*arguments)
+    return multiply(*arguments) if result is None else result
 
 
 def scaled_mm(
@@ -89,18 +100,17 @@ def scaled_mm(
     if scale_result is not None:
         raise ValueError("scale_result is for FP8 results, which nibblas does not make; use alpha")
     if not is_traced(input):
-        result = _native.scaled_mm(input, mat2, scale_a, scale_b, bias, alpha, out_dtype, out)
-        if out is not None:
-            increment_version(out)
-        return result
+        return _native.scaled_mm(input, mat2, scale_a, scale_b, bias, alpha, out_dtype, out)
     fp4, fp8 = torch.float4_e2m1fn_x2, torch.float8_e4m3fn
-    a = NVFP4Tensor(as_bytes("input", input, fp4), as_bytes("scale_a", scale_a, fp8), 1.0)
+    a, a_scales = as_bytes("input", input, fp4), as_bytes("scale_a", scale_a, fp8)
     b, b_scales = as_bytes("mat2", mat2, fp4).t(), as_bytes("scale_b", scale_b, fp8)
-    return multiply(a, b, b_scales, 1.0, None, bias, alpha, None, None, out_dtype, out)
+    return multiply(a, a_scales, 1.0, b, b_scales, 1.0, None, bias, alpha, None, None, out_dtype, out)
 
 
 def multiply(
-    a: Tensor | NVFP4Tensor,
+    a: Tensor,
+    a_scales: Tensor | None,
+    a_factor: Factor | None,
     b: Tensor,
     b_scales: Tensor,
     b_factor: Factor,
@@ -112,12 +122,8 @@ def multiply(
     out_dtype: torch.dtype | None,
     out: Tensor | None,
 ) -> Tensor:
-    """Any product, with `b` in its parts."""
-    a_scales = a_factor = None
-    if isinstance(a, NVFP4Tensor):
-        a_scales, a_factor, a = a.scales, a._multiplier, a.codes
-    ordinary = not is_dynamo_compiling() and is_ordinary(a)
-    if not ordinary and is_traced(a):
+    """Any product, traced or not, from its operands' parts. `try_gemm` is the short way for most."""
+    if is_traced(a):
         operands = a, a_scales, as_tensor(a_factor, a), b, b_scales, as_tensor(b_factor, a), offsets
         epilogue = bias, as_tensor(alpha, a), row_scale, col_scale, out_dtype
         if out is not None:
@@ -129,10 +135,7 @@ def multiply(
             a, a_scales, a_factor, b, b_scales, b_factor, offsets,
             bias, alpha, row_scale, col_scale, out_dtype, out,
         )  # fmt: skip
-        if out is not None:
-            increment_version(out)
-            return out
-    return forbid_backward(result, a) if not ordinary and a.requires_grad else result
+    return forbid_backward(result, a) if out is None and a.requires_grad else result
 
 
 def _bad_weights(b: object) -> Exception:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from nibblas._gemm import multiply
-from nibblas._native import is_ordinary, quantize_and_gemm
+from nibblas._native import try_linear
 from nibblas._ops import Factor, as_tensor, forbid_backward
 from nibblas._tensor import NVFP4Tensor, checked_multiplier, quantize
 
@@ -83,22 +83,37 @@ class Projection(torch.nn.Module):
         return torch.nn.Module._apply(self, without_casting_buffers, recurse)
 
     def _project(self, x: Tensor, pre_quant_scale: Tensor | None, offsets: Tensor | None) -> Tensor:
-        buffers: dict[str, Any] = self._buffers  # A module's attributes are slow to look up.
-        dtype = x.dtype
         if pre_quant_scale is not None:
-            x = (x * pre_quant_scale).to(dtype)
+            self._check_input(x)
+            x = (x * pre_quant_scale).to(x.dtype)
+        buffers: dict[str, Any] = self._buffers  # A module's attributes are slow to look up.
         b, b_scales, b_factor = buffers["codes"], buffers["scales"], buffers["global_scale"]
-        bias, col_scale = self._parameters["bias"], buffers["col_scale"]
-        a: Tensor | NVFP4Tensor = x
-        if self.mode == "w4a4":
-            scale = buffers["input_scale"]
-            if not is_dynamo_compiling() and is_ordinary(x):
-                return quantize_and_gemm(x, scale, b, b_scales, b_factor, offsets, bias, col_scale, dtype)
-            a = quantize(x, global_scale=scale, offsets=offsets)
-        elif dtype is torch.float32 and x.is_cuda:
+        bias, col_scale, scale = self._parameters["bias"], buffers["col_scale"], buffers["input_scale"]
+        quantizes = self.mode == "w4a4"
+        if not is_dynamo_compiling():
+            y = try_linear(x, quantizes, scale, b, b_scales, b_factor, offsets, bias, col_scale)
+            if y is not None:
+                return y
+
+        self._check_input(x)
+        a, a_scales, a_factor = x, None, None
+        if quantizes:
+            quantized = quantize(x, global_scale=scale, offsets=offsets)
+            a, a_scales, a_factor = quantized.codes, quantized.scales, quantized._multiplier
+        elif x.dtype is torch.float32 and x.is_cuda:
             a = x.to(torch.bfloat16)
-        y = multiply(a, b, b_scales, b_factor, offsets, bias, None, None, col_scale, dtype, None)
+        dtype = None if a is x or x.dtype is torch.bfloat16 else x.dtype  # An op is quicker without it.
+        y = multiply(
+            a, a_scales, a_factor, b, b_scales, b_factor, offsets, bias, None, None, col_scale, dtype, None
+        )
         return forbid_backward(y, x) if a is not x and x.requires_grad and not y.requires_grad else y
+
+    def _check_input(self, x: Tensor) -> None:
+        if not isinstance(x, Tensor) or x.dtype not in _FLOATS:
+            found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(f"x must be a torch.Tensor of bfloat16, float16 or float32, not {found}")
+        if not (shape := x.shape) or shape[-1] != self.in_features:
+            raise ValueError(f"x has shape {list(shape)}, but in_features is {self.in_features}")
 
 
 class Linear(Projection):
@@ -162,11 +177,6 @@ class Linear(Projection):
         return fused
 
     def forward(self, x: Tensor) -> Tensor:
-        if not isinstance(x, Tensor) or x.dtype not in _FLOATS:
-            found = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise TypeError(f"x must be a torch.Tensor of bfloat16, float16 or float32, not {found}")
-        if not (shape := x.shape) or shape[-1] != self.in_features:
-            raise ValueError(f"x has shape {list(shape)}, but in_features is {self.in_features}")
         return self._project(x, self._buffers["pre_quant_scale"], None)
 
     def _column_multipliers(self) -> Tensor:

@@ -17,26 +17,31 @@ def gemm(
     b: Tensor,
     b_scales: Tensor,
     b_global_scale: Tensor | float,
-    offsets: Tensor | None,
-    bias: Tensor | None,
-    alpha: Tensor | float | None,
-    row_scale: Tensor | None,
-    col_scale: Tensor | None,
-    out_dtype: dtype | None,
+    offsets: Tensor | None = None,
+    bias: Tensor | None = None,
+    alpha: Tensor | float | None = None,
+    row_scale: Tensor | None = None,
+    col_scale: Tensor | None = None,
+    out_dtype: dtype | None = None,
     out: Tensor | None = None,
     config: str = "",
 ) -> Tensor: ...
-def quantize_and_gemm(
+def try_gemm(*arguments: object) -> Tensor | None:
+    """`gemm` with every argument but the config, if `a` is ordinary."""
+
+def try_linear(
     x: Tensor,
-    global_scale: Tensor | None,
+    quantizes: bool,
+    input_scale: Tensor | None,
     b: Tensor,
     b_scales: Tensor,
     b_global_scale: Tensor,
     offsets: Tensor | None,
     bias: Tensor | None,
     col_scale: Tensor | None,
-    out_dtype: dtype,
-) -> Tensor: ...
+) -> Tensor | None:
+    """None unless `x` is ordinary, and the layer can take it as it is."""
+
 def scaled_mm(
     input: Tensor,
     mat2: Tensor,

@@ -98,24 +98,27 @@ def _dequantize(codes: Tensor, scales: Tensor, global_scale: Tensor, dtype: torc
     return codes.new_empty((*codes.shape[:-1], 2 * codes.shape[-1]), dtype=dtype)
 
 
-_GEMM_ARGUMENTS = (
-    "Tensor a, Tensor? a_scales, Tensor? a_global_scale, Tensor b, Tensor b_scales, Tensor b_global_scale, "
-    "Tensor? offsets, Tensor? bias, Tensor? alpha, Tensor? row_scale, Tensor? col_scale, "
-    "ScalarType? out_dtype"
+_OPERANDS = (
+    "Tensor a, Tensor? a_scales, Tensor? a_global_scale, Tensor b, Tensor b_scales, Tensor b_global_scale"
 )
+_OPTIONS = (
+    "Tensor? offsets", "Tensor? bias", "Tensor? alpha", "Tensor? row_scale", "Tensor? col_scale",
+    "ScalarType? out_dtype",
+)  # fmt: skip
 
 
-@_op(f"gemm({_GEMM_ARGUMENTS}) -> Tensor", _native.gemm)
+# Compiled code leaves out the last arguments if they have their defaults, and each costs the dispatcher time.
+@_op(f"gemm({_OPERANDS}, {', '.join(f'{option}=None' for option in _OPTIONS)}) -> Tensor", _native.gemm)
 def _gemm(a: Tensor, a_scales: Tensor | None, a_global_scale: Tensor | None, b: Tensor, *rest: Any) -> Tensor:
-    out_dtype = rest[-1] or (a.dtype if a_scales is None else torch.bfloat16)
+    given = rest[-1] if isinstance(rest[-1], torch.dtype) else None
+    out_dtype = given or (a.dtype if a_scales is None else torch.bfloat16)
     return a.new_empty((*a.shape[:-1], b.shape[-2]), dtype=out_dtype)
 
 
 def _write_gemm(*arguments: Any) -> None:
     _native.gemm(*arguments)
-    torch.autograd.graph.increment_version(arguments[-1])
 
 
-@_op(f"gemm_out({_GEMM_ARGUMENTS}, Tensor(a!) out) -> ()", _write_gemm)
+@_op(f"gemm_out({_OPERANDS}, {', '.join(_OPTIONS)}, Tensor(a!) out) -> ()", _write_gemm)
 def _gemm_out(*arguments: Any) -> None:
     pass

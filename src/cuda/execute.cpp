@@ -100,7 +100,7 @@ void multiply(const Problem& p, const Plan& plan, const Card& card, const Worksp
 
 void execute(const Problem& problem, const Plan& plan, const Card& card, const WorkspaceLayout& layout,
              void* workspace, Queue queue) {
-  const DeviceScope scope(queue.device);
+  const DeviceScope scope(queue);
   if (problem.k == 0) return sum_slices(problem, nullptr, 0, queue);
   uint8_t* base = static_cast<uint8_t*>(workspace) +
                   -reinterpret_cast<std::uintptr_t>(workspace) % WorkspaceLayout::kAlignment;

@@ -14,6 +14,7 @@ void quantize_on(gpu::Queue queue, const MatrixView& x, Multiplier global_scale,
 void dequantize_on(gpu::Queue queue, const Fp4View& x, const MutableMatrixView& out);
 
 // Plans once, where workspace_size() and gemm() each would. The problem and the options must outlive it.
+// Until run(), the problem's addresses may change, but not their alignment.
 class PlannedGemm {
  public:
   PlannedGemm(int device, const Problem& problem, const Options& options);

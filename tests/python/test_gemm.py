@@ -260,6 +260,10 @@ def test_scaled_mm_takes_what_torch_does(device, m, n, k):
 
 def test_scaled_mm_copies_nothing():
     arguments = torch_arguments(Parts.random(130, 160), Parts.random(272, 160))
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        nibblas.scaled_mm(*arguments)
-    assert [event.name for event in profile.events() if event.cpu_parent is None] == ["aten::new_empty"]
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
+        result = nibblas.scaled_mm(*arguments)
+    assert [(event.name, event.cpu_memory_usage) for event in profile.events()] == [
+        ("[memory]", result.nbytes)
+    ]

@@ -49,20 +49,23 @@ void Batch::add(const Launch& launch, const void* params, std::size_t bytes) {
 
 bool Batch::submit() {
   const std::span launches(launches_.data(), std::exchange(count_, 0));
+  if (launches.empty()) return false;
+  const bool capturing = is_capturing(queue_);
   // A graph cannot start early, which would cost a lone kernel more than the host saves.
-  Sequence* const repeated = launches.size() < 2 || is_capturing(queue_) ? nullptr : recall(launches, queue_);
+  Sequence* const repeated = launches.size() < 2 || capturing ? nullptr : recall(launches, queue_);
   if (repeated != nullptr && repeated->graph != nullptr) {
     repeated->graph->launch(params_);
     return true;
   }
-  for (std::size_t i = 0; i < launches.size(); ++i) launch_now(launches[i], params_[i].data(), queue_);
+  for (std::size_t i = 0; i < launches.size(); ++i)
+    launch_now(launches[i], params_[i].data(), queue_, capturing);
   if (repeated != nullptr && ++repeated->sightings == kRepeatsBeforeGraph)
     repeated->graph = Graph::build(launches, params_, queue_);
   return false;
 }
 
 bool in_one_batch(Queue queue, const std::function<void(Queue)>& body) {
-  const DeviceScope scope(queue.device);
+  const DeviceScope scope(queue);
   Batch batch(queue);
   queue.batch = &batch;
   body(queue);

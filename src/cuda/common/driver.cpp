@@ -45,14 +45,15 @@ void check(cudaError_t status, const char* action) {
   fail(ErrorKind::device, "CUDA could not ", action, ": ", cudaGetErrorString(status));
 }
 
-DeviceScope::DeviceScope(int device) : device_(device), previous_(device) {
+DeviceScope::DeviceScope(Queue queue) : device_(queue.device), previous_(queue.device) {
+  if (queue.batch != nullptr) return;  // It has a scope of its own.
   // The device that this thread selected last, and the context that came of it.
   thread_local std::pair<int, CUcontext> selected{-1, nullptr};
-  if (selected == std::pair{device, current_context()}) return;
+  if (selected == std::pair{device_, current_context()}) return;
   check(cudaGetDevice(&previous_), "find the current device");
   // Even if it is current: a new thread has no context until this call, and the driver's calls need one.
-  check(cudaSetDevice(device), "select the device");
-  selected = {device, current_context()};
+  check(cudaSetDevice(device_), "select the device");
+  selected = {device_, current_context()};
 }
 
 DeviceScope::~DeviceScope() {

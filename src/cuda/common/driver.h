@@ -4,6 +4,8 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include "cuda/runtime.h"
+
 namespace nibblas::gpu {
 
 struct Driver {
@@ -29,7 +31,8 @@ inline void check(CUresult status, const char* action) {
 // Makes a device current for a scope.
 class DeviceScope {
  public:
-  explicit DeviceScope(int device);
+  explicit DeviceScope(int device) : DeviceScope(Queue{.device = device}) {}
+  explicit DeviceScope(Queue queue);
   ~DeviceScope();
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;

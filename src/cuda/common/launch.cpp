@@ -44,13 +44,13 @@ bool is_capturing(Queue queue) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-void launch_now(const Launch& launch, const void* params, Queue queue) {
+void launch_now(const Launch& launch, const void* params, Queue queue, bool capturing) {
   const LaunchShape& shape = launch.shape;
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   // Driver 580 hangs if a stream is destroyed while a dependent launch is pending in it. Graphs are immune,
   // and the default stream is never destroyed.
-  if (shape.dependent && (is_default_stream(queue) || is_capturing(queue))) {
+  if (shape.dependent && (is_default_stream(queue) || capturing)) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
@@ -89,7 +89,8 @@ void launch(KernelState& kernel, const void* params, std::size_t bytes, LaunchSh
     check(cudaGetKernel(&launch.kernel, kernel.entry), "find a kernel");
     kernel.handle = launch.kernel;
   }
-  queue.batch != nullptr ? queue.batch->add(launch, params, bytes) : launch_now(launch, params, queue);
+  if (queue.batch != nullptr) return queue.batch->add(launch, params, bytes);
+  launch_now(launch, params, queue, shape.dependent && is_capturing(queue));
 }
 
 }  // namespace nibblas::gpu

@@ -53,8 +53,8 @@ using ParamBytes = std::array<std::byte, 1024>;
 
 bool is_capturing(Queue queue);
 
-// Whether or not the queue has a batch.
-void launch_now(const Launch& launch, const void* params, Queue queue);
+// Whether or not the queue has a batch. `capturing` is what is_capturing() says.
+void launch_now(const Launch& launch, const void* params, Queue queue, bool capturing);
 
 // What is found out about a kernel on its first launch.
 struct KernelState {

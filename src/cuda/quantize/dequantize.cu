@@ -63,7 +63,7 @@ __global__ __launch_bounds__(32 * kWarps) void dequantize_spans(const __grid_con
 }  // namespace
 
 void dequantize(const Fp4View& x, const MutableMatrixView& out, Queue queue) {
-  const DeviceScope scope(queue.device);
+  const DeviceScope scope(queue);
   const Params p{x, out, static_cast<uint32_t>(ceil_div(x.cols, kSpan)),
                  (reinterpret_cast<size_t>(x.codes) | x.stride) % 4 == 0, is_aligned(out)};
   with_dtype(out.dtype, [&]<DType kType>() {

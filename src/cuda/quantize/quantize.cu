@@ -219,7 +219,7 @@ bool is_aligned(const MatrixView& x) { return gpu::is_aligned(x.data, x.stride *
 
 void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View& out, const Groups& groups,
               Queue queue) {
-  const DeviceScope scope(queue.device);
+  const DeviceScope scope(queue);
   const QuantizeParams p{x,
                          global_scale,
                          out,
@@ -240,7 +240,7 @@ void quantize(const MatrixView& x, Multiplier global_scale, const MutableFp4View
 }
 
 void measure_global_scale(const MatrixView& x, float* global_scale, Queue queue) {
-  const DeviceScope scope(queue.device);
+  const DeviceScope scope(queue);
   const MeasureParams p{x, global_scale, ceil_div(x.cols, kSpan), is_aligned(x)};
   // Several waves, since blocks that start early land unevenly on the SMs.
   const int64_t blocks = std::clamp<int64_t>(ceil_div(x.rows * p.spans_in_row, kMeasureWarps), 1,
