@@ -2,9 +2,9 @@
 
     python bench/torch/host_time.py
 
-Calls take the four layers of a Llama-8B block in turn, so no two in a row share an operand. A round follows
-two untimed ones, so a call of several launches has its graph, as in a running model. The card is kept busy
-meanwhile and its queue never fills, so the time is the host's alone.
+Calls take the layers of two Llama-8B blocks in turn, so each gives its kernels new addresses, which costs the
+driver more. A round follows two untimed ones, so a call of several launches has its graph, as in a running
+model. The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
 """
 
 import statistics
@@ -19,9 +19,9 @@ import nibblas
 
 Call = Callable[[], object]
 
-LAYERS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
+LAYERS = 2 * [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
 ROWS = [1, 64, 1024]
-BLOCKS = 25
+PASSES = 13
 ROUNDS = 25
 
 
@@ -70,7 +70,7 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
 def cases() -> dict[tuple[str, int], list[Call]]:
     """The calls of one round, by name and M."""
     layers = {m: [calls_at(m, n, k) for n, k in LAYERS] for m in ROWS}
-    return {(name, m): [each[name] for each in layers[m]] * BLOCKS for m in ROWS for name in layers[m][0]}
+    return {(name, m): [each[name] for each in layers[m]] * PASSES for m in ROWS for name in layers[m][0]}
 
 
 @torch.no_grad()

@@ -105,8 +105,9 @@ void execute(const Problem& problem, const Plan& plan, const Card& card, const W
   uint8_t* base = static_cast<uint8_t*>(workspace) +
                   -reinterpret_cast<std::uintptr_t>(workspace) % WorkspaceLayout::kAlignment;
   const int64_t groups = problem.groups.count, matrices = matrices_of_b(problem);
-  if (groups > 0)
-    list_row_tiles(problem.groups, grid_in(problem, plan, layout, base), row_tiles_in(layout, base), queue);
+  RowTileList* const list = groups > 0 ? row_tiles_in(layout, base) : nullptr;
+  const TileGrid listed = groups > 0 ? grid_in(problem, plan, layout, base) : TileGrid{};
+  if (groups > 0 && !plan.entry->prepares_a) list_row_tiles(problem.groups, listed, list, queue);
   for (int64_t row = 0; row < problem.m; row += layout.slab_m) {
     Problem rows = rows_of(problem, row, layout.slab_m, row / kPanelRows);
     if (layout.align_a && rows.a_is_fp4)
@@ -117,7 +118,7 @@ void execute(const Problem& problem, const Plan& plan, const Card& card, const W
     if (plan.entry->in_fp8) {
       rows.a_fp4 = sm90::to_fp8(rows.a_fp4, base + layout.prepared_a, queue);
     } else if (plan.entry->prepares_a) {
-      rows = sm90::prepare(rows, grid_in(rows, plan, layout, base), base + layout.prepared_a, queue);
+      rows = sm90::prepare(rows, listed, list, base + layout.prepared_a, queue);
     }
 #endif
     for (int64_t col = 0; col < problem.n; col += layout.slab_n) {

@@ -51,6 +51,15 @@ TEST_P(Grouped, HundredsOfGroupsGiveEachBlockManyTiles) {
   expect_right_for_each_a({.n = 40, .k = 64, .multipliers_by_address = true}, rows);
 }
 
+// A row's group is searched for 32 ways at a time.
+TEST_P(Grouped, EveryRowFindsItsGroupAtEachDepthOfTheSearch) {
+  for (const int count : {32, 33, 1024, 1025, 1100}) {
+    std::vector<int> rows(count);
+    for (int group = count - 1; group >= 0; group -= 1 + group % 13) rows[group] = 1 + group % 3;
+    expect_groups_right({.m = 3, .n = 16, .k = 64, .a = TypeOfA::fp4}, rows);
+  }
+}
+
 TEST_P(Grouped, RandomProblems) {
   const char* wanted = std::getenv("NIBBLAS_CASES");
   std::mt19937 random(7);

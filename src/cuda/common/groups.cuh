@@ -29,6 +29,19 @@ NIBBLAS_DEVICE RowTile rows_of_panel(const Groups& groups, int rows, int panel) 
           panel * kPanelRows, group};
 }
 
+// The group that holds a row, or `groups.count` past the last. The whole warp calls this, and searches 32
+// ways.
+NIBBLAS_DEVICE int group_of_row(const Groups& groups, int row) {
+  const int count = static_cast<int>(groups.count);
+  int group = 0, stride = 1;
+  while (32 * stride < count) stride *= 32;
+  for (; stride > 0; stride /= 32) {
+    const int last = group + (ptx::lane() + 1) * stride - 1;
+    group += stride * __popc(__ballot_sync(~0U, last < count && groups.ends[last] <= row));
+  }
+  return group;
+}
+
 // How many of the grid's tiles there is work in. The whole warp calls this.
 NIBBLAS_DEVICE int tiles_in_use(const TileGrid& grid) {
   if (grid.list == nullptr) return grid.size();

@@ -1,6 +1,6 @@
 #include "cuda/common/finish.cuh"
-#include "cuda/common/groups.cuh"
 #include "cuda/common/launch.h"
+#include "cuda/common/list_tiles.cuh"
 #include "cuda/common/passes.h"
 
 namespace nibblas::gpu {
@@ -38,46 +38,10 @@ struct ListParams {
   RowTileList* to;
 };
 
-// The sum of `value` over the block's threads before this one. `total` grows by the sum over all.
-NIBBLAS_DEVICE int64_t sum_before(int value, int64_t& total) {
-  __shared__ int64_t sums[kThreads / 32];
-  int64_t before = value;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const int64_t other = __shfl_up_sync(~0U, before, distance);
-    if (ptx::lane() >= distance) before += other;
-  }
-  if (ptx::lane() == 31) sums[threadIdx.x / 32] = before;
-  __syncthreads();
-  before += total - value;
-#pragma unroll
-  for (uint32_t warp = 0; warp < kThreads / 32; ++warp) {
-    before += warp < threadIdx.x / 32 ? sums[warp] : 0;
-    total += sums[warp];
-  }
-  __syncthreads();
-  return before;
-}
-
-// One block, with a thread for each group. Bad ends can ask for more tiles than the list has room for.
-__global__ void list_tiles(const __grid_constant__ ListParams p) {
-  const TileGrid& grid = p.grid;
+__global__ void list_alone(const __grid_constant__ ListParams p) {
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
-  int64_t listed = 0;
-  for (int group = threadIdx.x; group < round_up(p.groups.count, kThreads); group += kThreads) {
-    RowTile tile{.group = group};
-    if (group < p.groups.count) {
-      tile.first = first_row_of(p.groups, grid.rows, group);
-      tile.end = first_row_of(p.groups, grid.rows, group + 1);
-      tile.first_of_scales = static_cast<int>(first_panel_of(group, tile.first)) * kPanelRows;
-    }
-    int64_t at = sum_before(ceil_div(max(tile.end - tile.first, 0), grid.tile_rows), listed);
-    for (; tile.first < tile.end && at < grid.tiles_m;
-         tile.first += grid.tile_rows, tile.first_of_scales += grid.tile_rows)
-      p.to->tiles()[at++] = tile;
-  }
-  if (threadIdx.x == 0) p.to->count = static_cast<int>(min(listed, int64_t{grid.tiles_m}));
+  list_tiles<kThreads>(p.groups, p.grid, p.to);
 }
 
 struct SumParams {
@@ -123,7 +87,7 @@ void copy_aligned(const Rows& from, void* to, Queue queue) {
 }
 
 void list_row_tiles(const Groups& groups, const TileGrid& grid, RowTileList* to, Queue queue) {
-  launch<list_tiles>(ListParams{groups, grid, to}, {.threads = kThreads}, queue);
+  launch<list_alone>(ListParams{groups, grid, to}, {.threads = kThreads}, queue);
 }
 
 void sum_slices(const Problem& problem, const float* sums, int slices, Queue queue) {

@@ -6,6 +6,7 @@
 // pairs, which stmatrix does.
 #include "cuda/common/activations.cuh"
 #include "cuda/common/launch.h"
+#include "cuda/common/list_tiles.cuh"
 #include "cuda/sm90/config.h"
 
 namespace nibblas::gpu::sm90 {
@@ -19,6 +20,7 @@ constexpr int kMostSpans = 4;  // For one warp.
 struct PrepareParams {
   Problem problem;
   TileGrid grid;
+  RowTileList* list;  // Null without groups. The first block makes it, which saves a launch.
   uint16_t* to;
   uint32_t padded_k, warps_per_row;
 };
@@ -27,20 +29,31 @@ template <Input kInput, int kSpansPerWarp>
 __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant__ PrepareParams p) {
   __shared__ uint4 chunks[kWarps][32];
   const int lane = ptx::lane(), warp = threadIdx.x / 32;
-  const uint32_t index = blockIdx.x * kWarps + warp;
-  const uint32_t place = index / p.warps_per_row, first_k = index % p.warps_per_row * kSpan * kSpansPerWarp;
-  const int tile_m = place / p.grid.tile_rows, row_in_tile = place % p.grid.tile_rows;
+  const Groups& row_groups = p.problem.groups;
+  const bool grouped = p.list != nullptr;
   ptx::release_next_grid();
-  const bool grouped = p.grid.list != nullptr;
-  if (grouped) ptx::wait_for_prior_grid();
-  if (tile_m >= (grouped ? p.grid.list->count : 1)) return;
-  const RowTile rows = p.grid.with_rows({.tile_m = tile_m}).rows;
-  const uint32_t row = rows.first + row_in_tile;
-  if (row >= static_cast<uint32_t>(rows.end)) return;
+  if (grouped && blockIdx.x == 0) {
+    ptx::wait_for_prior_grid();
+    return list_tiles<32 * kWarps>(row_groups, p.grid, p.list);
+  }
+  const uint32_t index = (blockIdx.x - grouped) * kWarps + warp;
+  const uint32_t row = index / p.warps_per_row, first_k = index % p.warps_per_row * kSpan * kSpansPerWarp;
+  if (row >= p.problem.m) return;
+
+  // Groups matter only to where a row's scales lie.
+  const bool searches = kInput == Input::fp4 && grouped;
+  RowTile rows{};
+  if (searches) {
+    ptx::wait_for_prior_grid();
+    rows.group = group_of_row(row_groups, row);
+    if (rows.group == row_groups.count) return;
+    rows.first = first_row_of(row_groups, row, rows.group);
+    rows.first_of_scales = static_cast<int>(first_panel_of(rows.group, rows.first)) * kPanelRows;
+  }
 
   const uint32_t lane_k = first_k + lane / 16 * kStepK + lane % 4 * 32 + lane / 4 % 4 * 8;
-  const GroupReader<kInput> reader(p.problem, rows, row_in_tile, lane_k);
-  if (!grouped) {
+  const GroupReader<kInput> reader(p.problem, rows, row - rows.first, lane_k);
+  if (!searches) {
     if (kSpansPerWarp == 1 && lane_k < p.problem.k) reader.prefetch();
     ptx::wait_for_prior_grid();
   }
@@ -63,21 +76,18 @@ __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant
 
 }  // namespace
 
-Problem prepare(Problem problem, const TileGrid& grid, void* workspace, Queue queue) {
-  // Groups matter only to where a row's scales lie. Without them, all of A is one row of tiles.
-  const bool by_tile = problem.a_is_fp4 && grid.list != nullptr;
-  const TileGrid rows = by_tile ? grid : TileGrid{.tiles_m = 1, .rows = grid.rows, .tile_rows = grid.rows};
+Problem prepare(Problem problem, const TileGrid& grid, RowTileList* list, void* workspace, Queue queue) {
   const auto padded_k = static_cast<uint32_t>(round_up(problem.k, kStepK));
   const auto blocks_with = [&](int spans) {
-    return ceil_div(int64_t{rows.tiles_m} * rows.tile_rows * ceil_div(padded_k, kSpan * spans), kWarps);
+    return ceil_div(problem.m * ceil_div(padded_k, kSpan * spans), kWarps) + (list != nullptr ? 1 : 0);
   };
   // A small A is spread thinly over the whole card. A large one needs many loads in flight.
   const bool few = blocks_with(1) <= devices()[queue.device].sms;
   const Input input = input_of(problem);
   with_index<6>(2 * static_cast<size_t>(input) + few, [&]<size_t kIndex>() {
     constexpr int kSpans = kIndex % 2 == 1 ? 1 : kMostSpans;
-    const PrepareParams p{problem, rows, static_cast<uint16_t*>(workspace), padded_k,
-                          ceil_div(padded_k, kSpan * kSpans)};
+    const PrepareParams p{
+        problem, grid, list, static_cast<uint16_t*>(workspace), padded_k, ceil_div(padded_k, kSpan * kSpans)};
     gpu::launch<prepare_rows<static_cast<Input>(kIndex / 2), kSpans>>(
         p, {.blocks = blocks_with(kSpans), .threads = 32 * kWarps}, queue);
   });
