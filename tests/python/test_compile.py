@@ -30,7 +30,8 @@ def op_calls(device):
         "quantize, grouped": (x, one, offsets),
         "quantize, empty": (x[:0], one, None),
         "dequantize": (*a, torch.float16),
-        "gemm": (x, None, None, *b, None, None, None, None, None, None),
+        "gemm": (x, None, None, *b),
+        "gemm, bias": (x, None, None, *b, None, columns),
         "gemm, nvfp4": (*a, *b, None, columns, one, rows, columns, torch.float32),
         "gemm, grouped": (*grouped, *experts, offsets, None, None, None, None, None),
         "gemm_out": (*a, *b, None, None, None, None, None, None, torch.zeros(2, 3, 40, device=device)),
@@ -114,6 +115,11 @@ def test_no_tracer_misses_a_call(trace):
     layer = Linear(nibblas.quantize(floats(40, 64)), mode="w4a4")
     traced, x = trace(layer, floats(3, 64)), floats(3, 64).requires_grad_()
     assert_same(traced(x), layer(x))
+
+
+def test_a_traced_layer_spares_the_dispatcher_its_defaults():
+    graph = make_fx(Linear(nibblas.quantize(floats(40, 64))))(floats(3, 64)).graph
+    assert [len(node.args) for node in graph.nodes if node.target is torch.ops.nibblas.gemm.default] == [6]
 
 
 def test_meta_tensors_give_shapes():

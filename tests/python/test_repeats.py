@@ -4,12 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import nibblas
 from nibblas import _native
 
 from .programs import run_python
-from .reference import Parts, assert_holds, assert_product, floats, poison
+from .reference import Parts, assert_holds, assert_product, assert_same, floats, poison
 
 REPEATS = 50
 
@@ -107,3 +108,41 @@ def test_this_torch_can_say_quickly_that_a_call_is_ordinary():
     with torch.no_grad():
         assert _native.is_ordinary(x)
         assert not any(map(_native.is_ordinary, [None, x.to("meta"), torch.nn.Parameter(x)]))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_result_is_a_tensor_like_any_other(device, dtype, mode):
+    a = nibblas.quantize(floats(2, 3, 64, device=device))
+    with mode():
+        actual, expected = a.dequantize(dtype), torch.empty(2, 3, 64, dtype=dtype, device=device)
+
+    def traits(x):
+        storage = x.untyped_storage()
+        sizes = x.shape, x.stride(), storage.nbytes(), storage.resizable(), x._use_count()
+        return type(x), x.dtype, x.device, x.is_inference(), str(torch._C._dispatch_keys(x)), sizes
+
+    assert traits(actual) == traits(expected)
+    storage = StorageWeakRef(actual.untyped_storage())
+    del actual
+    assert storage.expired()
+
+
+def test_strided_codes_and_offsets_are_copied_in_their_own_dtype(device):
+    def spread(x):
+        return torch.stack([x, x], dim=-1)[..., 0]
+
+    x, b = floats(6, 64, device=device), nibblas.quantize(floats(40, 64, device=device))
+    a, experts = nibblas.quantize(x), nibblas.NVFP4Tensor.stack([b, b])
+    offsets = torch.tensor([2, 6], dtype=torch.int32, device=device)
+    assert_same(nibblas.grouped_gemm(x, experts, spread(offsets)), nibblas.gemm(x, b))
+    rest = b.codes.T, a.scales, b.scales
+    codes = spread(a.codes).view(torch.float4_e2m1fn_x2)
+    assert_same(nibblas.scaled_mm(codes, *rest), nibblas.scaled_mm(a.codes, *rest))
+
+
+def test_no_room_for_the_result_is_torchs_error(device):
+    x = torch.empty(2**24, 0, dtype=torch.bfloat16, device=device)
+    b = nibblas.quantize(x)
+    with pytest.raises(RuntimeError, match=r"can't allocate memory|out of memory"):
+        nibblas.gemm(x, b)

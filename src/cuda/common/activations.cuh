@@ -33,17 +33,30 @@ struct Group {
   }
 };
 
+// All that it takes to read A.
+struct RowsOfA {
+  int64_t k, stride;
+  const uint8_t* scales;
+  const void* values;
+};
+
+NIBBLAS_HD RowsOfA rows_of_a(const Problem& p, Input input) {
+  return input == Input::fp4 ? RowsOfA{p.k, p.a_fp4.stride, p.a_fp4.scales, p.a_fp4.codes}
+                             : RowsOfA{p.k, p.a_float.stride, nullptr, p.a_float.data};
+}
+
 // A place in a row of A.
 template <Input kInput>
 class GroupReader {
  public:
-  NIBBLAS_DEVICE GroupReader(const Problem& p, RowTile tile, uint32_t row_in_tile, uint32_t k) {
+  NIBBLAS_DEVICE GroupReader(const RowsOfA& a, RowTile tile, uint32_t row_in_tile, uint32_t k)
+      : values_(static_cast<const uint8_t*>(a.values)) {
     const uint32_t row = tile.first + row_in_tile;
     if constexpr (kInput == Input::fp4) {
-      values_ = p.a_fp4.codes + row * p.a_fp4.stride + k / 2;
-      scale_ = p.a_fp4.scales + swizzled_offset(tile.first_of_scales + row_in_tile, k / kBlock, p.k);
+      values_ += row * a.stride + k / 2;
+      scale_ = a.scales + swizzled_offset(tile.first_of_scales + row_in_tile, k / kBlock, a.k);
     } else {
-      values_ = static_cast<const uint8_t*>(p.a_float.data) + 2 * (row * p.a_float.stride + k);
+      values_ += 2 * (row * a.stride + k);
     }
   }
 
@@ -82,7 +95,7 @@ class GroupReader {
   }
 
  private:
-  const uint8_t* values_ = nullptr;
+  const uint8_t* values_;
   const uint8_t* scale_ = nullptr;
 };
 

@@ -5,6 +5,9 @@
 
 namespace nibblas::gpu {
 
+// Without the scales, which would change a launch's parameters from layer to layer.
+inline Groups ends_of(const Groups& groups) { return {.ends = groups.ends, .count = groups.count}; }
+
 // The sum of `value` over the block's threads before this one. `total` grows by the sum over all.
 template <int kThreads>
 NIBBLAS_DEVICE int64_t sum_before(int value, int64_t& total) {

@@ -87,7 +87,7 @@ void copy_aligned(const Rows& from, void* to, Queue queue) {
 }
 
 void list_row_tiles(const Groups& groups, const TileGrid& grid, RowTileList* to, Queue queue) {
-  launch<list_alone>(ListParams{groups, grid, to}, {.threads = kThreads}, queue);
+  launch<list_alone>(ListParams{ends_of(groups), grid, to}, {.threads = kThreads}, queue);
 }
 
 void sum_slices(const Problem& problem, const float* sums, int slices, Queue queue) {

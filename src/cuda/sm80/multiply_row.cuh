@@ -19,7 +19,7 @@ class RowStream {
   };
 
   NIBBLAS_DEVICE RowStream(const Problem& p, RowTile rows, int first_step)
-      : reader_(p, rows, 0, first_k(first_step)),
+      : reader_(rows_of_a(p, kInput), rows, 0, first_k(first_step)),
         k_left_(ptx::lane() / 8 == ptx::lane() % 4 ? static_cast<int>(p.k) - first_k(first_step) : 0) {}
 
   NIBBLAS_DEVICE void load(Step& step) const {

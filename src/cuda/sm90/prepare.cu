@@ -17,11 +17,14 @@ constexpr int kThreadRegisters = kPrepareRegisters / (32 * kWarps);
 constexpr int kSpan = 256;     // The k that a warp converts at once.
 constexpr int kMostSpans = 4;  // For one warp.
 
+// Nothing of B or D. A graph takes new parameters soonest if those that change are few and side by side.
 struct PrepareParams {
-  Problem problem;
+  RowsOfA a;
+  Groups groups;
   TileGrid grid;
   RowTileList* list;  // Null without groups. The first block makes it, which saves a launch.
   uint16_t* to;
+  int64_t m;
   uint32_t padded_k, warps_per_row;
 };
 
@@ -29,38 +32,37 @@ template <Input kInput, int kSpansPerWarp>
 __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant__ PrepareParams p) {
   __shared__ uint4 chunks[kWarps][32];
   const int lane = ptx::lane(), warp = threadIdx.x / 32;
-  const Groups& row_groups = p.problem.groups;
   const bool grouped = p.list != nullptr;
   ptx::release_next_grid();
   if (grouped && blockIdx.x == 0) {
     ptx::wait_for_prior_grid();
-    return list_tiles<32 * kWarps>(row_groups, p.grid, p.list);
+    return list_tiles<32 * kWarps>(p.groups, p.grid, p.list);
   }
   const uint32_t index = (blockIdx.x - grouped) * kWarps + warp;
   const uint32_t row = index / p.warps_per_row, first_k = index % p.warps_per_row * kSpan * kSpansPerWarp;
-  if (row >= p.problem.m) return;
+  if (row >= p.m) return;
 
   // Groups matter only to where a row's scales lie.
   const bool searches = kInput == Input::fp4 && grouped;
   RowTile rows{};
   if (searches) {
     ptx::wait_for_prior_grid();
-    rows.group = group_of_row(row_groups, row);
-    if (rows.group == row_groups.count) return;
-    rows.first = first_row_of(row_groups, row, rows.group);
+    rows.group = group_of_row(p.groups, row);
+    if (rows.group == p.groups.count) return;
+    rows.first = first_row_of(p.groups, row, rows.group);
     rows.first_of_scales = static_cast<int>(first_panel_of(rows.group, rows.first)) * kPanelRows;
   }
 
   const uint32_t lane_k = first_k + lane / 16 * kStepK + lane % 4 * 32 + lane / 4 % 4 * 8;
-  const GroupReader<kInput> reader(p.problem, rows, row - rows.first, lane_k);
+  const GroupReader<kInput> reader(p.a, rows, row - rows.first, lane_k);
   if (!searches) {
-    if (kSpansPerWarp == 1 && lane_k < p.problem.k) reader.prefetch();
+    if (kSpansPerWarp == 1 && lane_k < p.a.k) reader.prefetch();
     ptx::wait_for_prior_grid();
   }
   Group<kInput> groups[kSpansPerWarp];
 #pragma unroll
   for (int span = 0; span < kSpansPerWarp; ++span) {
-    if (lane_k + span * kSpan < p.problem.k) groups[span] = reader.load(span * kSpan);
+    if (lane_k + span * kSpan < p.a.k) groups[span] = reader.load(span * kSpan);
   }
   const auto spread = [](int chunk) { return chunk ^ chunk / 8; };  // Over the banks.
 #pragma unroll
@@ -86,8 +88,14 @@ Problem prepare(Problem problem, const TileGrid& grid, RowTileList* list, void* 
   const Input input = input_of(problem);
   with_index<6>(2 * static_cast<size_t>(input) + few, [&]<size_t kIndex>() {
     constexpr int kSpans = kIndex % 2 == 1 ? 1 : kMostSpans;
-    const PrepareParams p{
-        problem, grid, list, static_cast<uint16_t*>(workspace), padded_k, ceil_div(padded_k, kSpan * kSpans)};
+    const PrepareParams p{rows_of_a(problem, input),
+                          ends_of(problem.groups),
+                          grid,
+                          list,
+                          static_cast<uint16_t*>(workspace),
+                          problem.m,
+                          padded_k,
+                          ceil_div(padded_k, kSpan * kSpans)};
     gpu::launch<prepare_rows<static_cast<Input>(kIndex / 2), kSpans>>(
         p, {.blocks = blocks_with(kSpans), .threads = 32 * kWarps}, queue);
   });
