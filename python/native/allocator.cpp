@@ -20,14 +20,15 @@ struct TensorBase {
   ~TensorBase() {}  // NOLINT(modernize-use-equals-default): a trivial one would change how it is returned.
 };
 
+constexpr const char* kEmptyGeneric =
+    "_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarType"
+    "ESt8optionalINS1_12MemoryFormatEE";
+
 struct Functions {
   Symbol<void*()> cpu_allocator{"_ZN3c1015GetCPUAllocatorEv"};
   Symbol<void*()> cuda_allocator{"_ZN2at4cuda22getCUDADeviceAllocatorEv"};
   Symbol<TensorBase(IntArrayRef, void* allocator, uint64_t keys, int8_t type, std::optional<int8_t> format)>
-      empty{
-          "_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_"
-          "10ScalarType"
-          "ESt8optionalINS1_12MemoryFormatEE"};
+      empty{kEmptyGeneric};
   Symbol<PyObject*(TensorBase&&)> wrap{"_Z16THPVariable_WrapON2at10TensorBaseE"};
   Symbol<int32_t(TensorBase*)> delete_tensor{"aoti_torch_delete_tensor_object"};
   Symbol<int32_t(uint64_t bytes, void** out)> raw_allocate{"aoti_torch_cuda_caching_allocator_raw_alloc"};

@@ -1,5 +1,5 @@
-// A graph of a few kernels, new parameters included, costs the host no more than one plain launch, provided
-// that nothing else in it changes. So each thread keeps graphs for the sequences of launches that it repeats.
+// A graph of a few kernels, new parameters included, costs the host less than launching them, provided that
+// nothing else in it changes. So each thread keeps graphs for the sequences of launches that it repeats.
 #include "cuda/common/batch.h"
 
 #include <algorithm>
