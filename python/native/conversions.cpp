@@ -18,7 +18,7 @@ nb::object measure_tensor(nb::handle x) {
 nb::tuple quantize_tensor(nb::handle x, nb::handle global_scale, nb::handle offsets) {
   Call call("x", x);
   Groups groups = call.groups(offsets);
-  Quantizer quantizer(call, global_scale, groups);
+  Quantizer quantizer(call, call.first_as_floats(), global_scale, groups);
   const Tensor codes =
       call.first().new_empty("codes", call.result_shape(call.first().cols() / 2), Element::u8);
   const Tensor scales = codes.new_empty("scales", quantizer.scales_shape(), Element::u8);

@@ -141,7 +141,7 @@ nb::object try_linear(nb::handle x, bool quantizes, nb::handle input_scale, nb::
   p.epilogue = {.col_scale = per_column(call, p, "col_scale", col_scale),
                 .bias = per_column(call, p, "bias", bias)};
   if (!quantizes) return new_result(call, p, floats.dtype);
-  Quantizer quantizer(call, input_scale, p.groups);
+  Quantizer quantizer(call, floats, input_scale, p.groups);
   p.a = quantizer.stand_in();
   p.quantizer = &quantizer;
   return new_result(call, p, floats.dtype);

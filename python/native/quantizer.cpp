@@ -6,8 +6,8 @@
 
 namespace nibblas::python {
 
-Quantizer::Quantizer(Call& call, nb::handle global_scale, Groups& groups)
-    : x_(call.first_as_floats()),
+Quantizer::Quantizer(Call& call, const MatrixView& x, nb::handle global_scale, Groups& groups)
+    : x_(x),
       groups_(groups),
       measures_(global_scale.is_none()),
       global_scale_(call.multipliers("global_scale", global_scale, groups, groups.a_global_scales)) {
@@ -15,8 +15,7 @@ Quantizer::Quantizer(Call& call, nb::handle global_scale, Groups& groups)
 }
 
 std::array<int64_t, 2> Quantizer::scales_shape() const {
-  const bool grouped = groups_.count > 0 && x_.rows > 0;
-  const int64_t panels = grouped ? x_.rows / kPanelRows + groups_.count : ceil_div(x_.rows, kPanelRows);
+  const int64_t panels = x_.rows > 0 ? panels_of_rows(x_.rows, groups_.count) : 0;
   return {panels * kPanelRows, panel_bytes(x_.cols) / kPanelRows};
 }
 

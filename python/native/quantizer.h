@@ -10,7 +10,7 @@ namespace nibblas::python {
 class Quantizer {
  public:
   // It measures a `global_scale` that is None. One for each group goes into `groups`, which must outlive it.
-  Quantizer(Call& call, nb::handle global_scale, Groups& groups);
+  Quantizer(Call& call, const MatrixView& x, nb::handle global_scale, Groups& groups);
 
   [[nodiscard]] std::array<int64_t, 2> scales_shape() const;
 
