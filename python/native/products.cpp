@@ -134,10 +134,11 @@ nb::object try_linear(nb::handle x, bool quantizes, nb::handle input_scale, nb::
   if (!is_ordinary(x)) return nb::none();
   Call call("x", x);
   const MatrixView floats = call.first_as_floats();
+  const bool needs_rounding = !quantizes && floats.dtype == DType::f32 && call.first().device() != kHost;
+  if (needs_rounding) return nb::none();
   Product p{.a = floats, .groups = call.groups(offsets)};
   p.b = weights(call, b, b_scales, b_global_scale, p.groups);
-  const bool needs_rounding = !quantizes && floats.dtype == DType::f32 && call.first().device() != kHost;
-  if (floats.cols != p.b.cols || needs_rounding) return nb::none();
+  if (floats.cols != p.b.cols) return nb::none();
   p.epilogue = {.col_scale = per_column(call, p, "col_scale", col_scale),
                 .bias = per_column(call, p, "bias", bias)};
   if (!quantizes) return new_result(call, p, floats.dtype);

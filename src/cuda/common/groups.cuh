@@ -13,6 +13,11 @@ NIBBLAS_DEVICE int first_row_of(const Groups& groups, int rows, int group) {
   return group == 0 ? 0 : min(max(groups.ends[group - 1], 0), rows);
 }
 
+// Where a group's first row lies among the scales.
+NIBBLAS_DEVICE int first_scale_row_of(int group, int first_row) {
+  return static_cast<int>(first_panel_of(group, first_row)) * kPanelRows;
+}
+
 // The rows whose scales a panel holds. The last group takes any rows that follow it. The whole block calls
 // this.
 NIBBLAS_DEVICE RowTile rows_of_panel(const Groups& groups, int rows, int panel) {

@@ -39,7 +39,7 @@ NIBBLAS_DEVICE void list_tiles(const Groups& groups, const TileGrid& grid, RowTi
     if (group < groups.count) {
       tile.first = first_row_of(groups, grid.rows, group);
       tile.end = first_row_of(groups, grid.rows, group + 1);
-      tile.first_of_scales = static_cast<int>(first_panel_of(group, tile.first)) * kPanelRows;
+      tile.first_of_scales = first_scale_row_of(group, tile.first);
     }
     int64_t at = sum_before<kThreads>(ceil_div(max(tile.end - tile.first, 0), grid.tile_rows), listed);
     for (; tile.first < tile.end && at < grid.tiles_m;

@@ -50,7 +50,7 @@ __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant
     rows.group = group_of_row(p.groups, row);
     if (rows.group == p.groups.count) return;
     rows.first = first_row_of(p.groups, row, rows.group);
-    rows.first_of_scales = static_cast<int>(first_panel_of(rows.group, rows.first)) * kPanelRows;
+    rows.first_of_scales = first_scale_row_of(rows.group, rows.first);
   }
 
   const uint32_t lane_k = first_k + lane / 16 * kStepK + lane % 4 * 32 + lane / 4 % 4 * 8;
