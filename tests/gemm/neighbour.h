@@ -10,6 +10,8 @@
 
 #include <array>
 #include <stdexcept>
+#include <string_view>
+#include <vector>
 
 namespace nibblas::verify {
 
@@ -28,8 +30,8 @@ class Neighbour {
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     std::array<const char*, 4> arguments{"/proc/self/exe", "--gtest_filter=Neighbour.*",
                                          "--gtest_also_run_disabled_tests"};
-    const int failed =
-        posix_spawn(&child_, arguments[0], &actions, nullptr, const_cast<char**>(arguments.data()), environ);
+    const int failed = posix_spawn(&child_, arguments[0], &actions, nullptr,
+                                   const_cast<char**>(arguments.data()), environment().data());
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     char byte = 0;
@@ -52,6 +54,16 @@ class Neighbour {
   }
 
  private:
+  // Without GoogleTest's settings: a shard's index would leave the neighbour no test to run.
+  static std::vector<char*> environment() {
+    std::vector<char*> kept;
+    for (char** each = environ; *each != nullptr; ++each) {
+      if (!std::string_view(*each).starts_with("GTEST_")) kept.push_back(*each);
+    }
+    kept.push_back(nullptr);
+    return kept;
+  }
+
   int socket_ = -1;
   pid_t child_ = 0;
 };
