@@ -5,11 +5,16 @@
 Calls take the layers of two Llama-8B blocks in turn, so each gives its kernels new addresses, which costs the
 driver more. A round follows two untimed ones, so a call of several launches has its graph, as in a running
 model. The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
+
+The speed of a shared host's CPU comes and goes. So a control, a fixed job that uses neither nibblas nor
+torch, is timed before and after each round. The round is quiet if both times are near the control's best.
 """
 
+import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from timing import describe_card
@@ -22,18 +27,44 @@ Call = Callable[[], object]
 LAYERS = 2 * [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
 ROWS = [1, 64, 1024]
 PASSES = 13
-ROUNDS = 25
+ROUNDS = 40
+
+CONTROL_DATA = {str(i): [i, i / 2, "text"] for i in range(20)}
+CONTROL = 4 * [lambda: json.loads(json.dumps(CONTROL_DATA))]
+MOST_QUIET_SLOWDOWN = 1.25
+FEWEST_QUIET_ROUNDS = 5
 
 
-def host_microseconds(calls: list[Call]) -> float:
-    for call in 2 * calls:
-        call()
-    cuda.synchronize()
-    cuda._sleep(4_000_000)
+class Round(NamedTuple):
+    microseconds: float
+    control: float
+
+
+def microseconds(calls: Sequence[Call]) -> float:
     start = time.perf_counter()
     for call in calls:
         call()
     return 1e6 * (time.perf_counter() - start) / len(calls)
+
+
+def control_microseconds() -> float:
+    microseconds(CONTROL)  # The calls have pushed it out of the caches.
+    return microseconds(CONTROL)
+
+
+def run_round(calls: list[Call]) -> Round:
+    microseconds(2 * calls)
+    cuda.synchronize()
+    before = control_microseconds()
+    cuda._sleep(4_000_000)
+    return Round(microseconds(calls), max(before, control_microseconds()))
+
+
+def medians(rounds: Sequence[Round], quiet_limit: float) -> str:
+    """Of all rounds, and of the quiet ones."""
+    quiet = [each.microseconds for each in rounds if each.control <= quiet_limit]
+    of_quiet = f"{statistics.median(quiet):.1f}" if len(quiet) >= FEWEST_QUIET_ROUNDS else "-"
+    return f"{statistics.median(each.microseconds for each in rounds):10.1f} {of_quiet:>5}"
 
 
 def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
@@ -75,15 +106,17 @@ def cases() -> dict[tuple[str, int], list[Call]]:
 
 @torch.no_grad()
 def main() -> None:
-    print(f"{describe_card()}. Microseconds: the median round, and the best.")
+    print(f"{describe_card()}. Microseconds: the median of all rounds, and of the quiet ones.")
     every_case = cases()
-    rounds = [{case: host_microseconds(calls) for case, calls in every_case.items()} for _ in range(ROUNDS)]
+    rounds = [{case: run_round(calls) for case, calls in every_case.items()} for _ in range(ROUNDS)]
+    controls = [each.control for by_case in rounds for each in by_case.values()]
+    best = min(controls)
+    quiet_limit = MOST_QUIET_SLOWDOWN * best
     print(" " * 26 + "".join(f"{f'M = {m}':>16}" for m in ROWS))
     for name in dict.fromkeys(name for name, _ in every_case):
-        columns = [[each[name, m] for each in rounds] for m in ROWS]
-        print(
-            f"{name:26}" + "".join(f"{statistics.median(times):10.1f} {min(times):5.1f}" for times in columns)
-        )
+        print(f"{name:26}" + "".join(medians([each[name, m] for each in rounds], quiet_limit) for m in ROWS))
+    quiet_share = statistics.mean(control <= quiet_limit for control in controls)
+    print(f"The control: median {statistics.median(controls):.1f}, best {best:.1f}. Quiet: {quiet_share:.0%}")
 
 
 if __name__ == "__main__":
