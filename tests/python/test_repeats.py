@@ -114,6 +114,31 @@ def test_this_torch_lends_a_tensor_without_a_reference():
     assert _native.exports_directly()
 
 
+EVERY_CALL = """
+import hashlib, sys, torch
+device, hidden = sys.argv[1], {name: vars(torch._C).pop(name) for name in sys.argv[2:]}
+import nibblas
+vars(torch._C).update(hidden)
+torch.manual_seed(0)
+x, w = (torch.randn(rows, 256, dtype=torch.bfloat16, device=device) for rows in (70, 136))
+offsets = torch.tensor([9, 70], dtype=torch.int32, device=device)
+a, b, grouped = nibblas.quantize(x), nibblas.quantize(w), nibblas.quantize(x, offsets=offsets)
+experts = nibblas.NVFP4Tensor.stack([b, nibblas.quantize(-w)])
+results = [a.dequantize(), nibblas.scaled_mm(a.codes, b.codes.T, a.scales, b.scales)]
+results += [nibblas.gemm(each, b) for each in (x, a)]
+results += [nibblas.grouped_gemm(each, experts, offsets) for each in (x, grouped)]
+results += [nibblas.nn.Linear(b, mode=mode)(x) for mode in ("w4a16", "w4a4")]
+print(nibblas._native.is_ordinary(x), nibblas._native.exports_directly())
+print([hashlib.sha256(each.float().cpu().numpy()).hexdigest() for each in results])
+"""
+
+
+def test_a_torch_that_allows_no_shortcuts_gives_the_same_bits(device):
+    shortcuts, expected = run_python("-c", EVERY_CALL, device).splitlines()
+    assert shortcuts == "True True"
+    assert run_python("-c", EVERY_CALL, device, "DispatchKeySet").splitlines() == ["False False", expected]
+
+
 def test_the_usual_products_take_the_short_way_and_a_subclass_gets_the_same_bits(device, monkeypatch):
     class Subclass(nibblas.NVFP4Tensor):
         pass
