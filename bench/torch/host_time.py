@@ -7,7 +7,7 @@ driver more. A round follows two untimed ones, so a call of several launches has
 model. The card is kept busy meanwhile and its queue never fills, so the time is the host's alone.
 
 The speed of a shared host's CPU comes and goes. So a control, a fixed job that uses neither nibblas nor
-torch, is timed before and after each round. The round is quiet if both times are near the control's best.
+torch, is timed before and after each round. The round is quiet if both times are near its fastest tenth.
 """
 
 import json
@@ -110,13 +110,14 @@ def main() -> None:
     every_case = cases()
     rounds = [{case: run_round(calls) for case, calls in every_case.items()} for _ in range(ROUNDS)]
     controls = [each.control for by_case in rounds for each in by_case.values()]
-    best = min(controls)
-    quiet_limit = MOST_QUIET_SLOWDOWN * best
+    fast = statistics.quantiles(controls, n=10)[0]  # The very best is a moment of turbo.
+    quiet_limit = MOST_QUIET_SLOWDOWN * fast
     print(" " * 26 + "".join(f"{f'M = {m}':>16}" for m in ROWS))
     for name in dict.fromkeys(name for name, _ in every_case):
         print(f"{name:26}" + "".join(medians([each[name, m] for each in rounds], quiet_limit) for m in ROWS))
     quiet_share = statistics.mean(control <= quiet_limit for control in controls)
-    print(f"The control: median {statistics.median(controls):.1f}, best {best:.1f}. Quiet: {quiet_share:.0%}")
+    print(f"The control: median {statistics.median(controls):.1f}, fastest tenth {fast:.1f}.")
+    print(f"{quiet_share:.0%} of the rounds were quiet.")
 
 
 if __name__ == "__main__":
