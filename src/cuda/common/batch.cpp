@@ -6,8 +6,6 @@
 #include <cstring>
 #include <list>
 
-#include "cuda/common/graph.h"
-
 namespace nibblas::gpu {
 namespace {
 
@@ -44,7 +42,8 @@ Sequence* recall(std::span<const Launch> launches, Queue queue) {
 void Batch::add(const Launch& launch, const void* params, std::size_t bytes) {
   if (count_ == kMostLaunches) submit();
   launches_[count_] = launch;
-  std::memcpy(params_[count_++].data(), params, bytes);
+  params_[count_].size = bytes;
+  std::memcpy(params_[count_++].bytes.data(), params, bytes);
 }
 
 bool Batch::submit() {
@@ -58,7 +57,7 @@ bool Batch::submit() {
     return true;
   }
   for (std::size_t i = 0; i < launches.size(); ++i)
-    launch_now(launches[i], params_[i].data(), queue_, capturing);
+    launch_now(launches[i], params_[i].bytes.data(), queue_, capturing);
   if (repeated != nullptr && ++repeated->sightings == kRepeatsBeforeGraph)
     repeated->graph = Graph::build(launches, params_, queue_);
   return false;

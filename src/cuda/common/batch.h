@@ -4,7 +4,7 @@
 #include <array>
 #include <cstddef>
 
-#include "cuda/common/launch.h"
+#include "cuda/common/graph.h"
 
 namespace nibblas::gpu {
 
@@ -23,7 +23,7 @@ class Batch {
   Queue queue_;
   std::size_t count_ = 0;
   std::array<Launch, kMostLaunches> launches_;
-  std::array<ParamBytes, kMostLaunches> params_;
+  std::array<HeldParams, kMostLaunches> params_;
 };
 
 }  // namespace nibblas::gpu

@@ -1,5 +1,7 @@
 #include "cuda/common/graph.h"
 
+#include <cstring>
+
 #include "nibblas/error.h"
 
 namespace nibblas::gpu {
@@ -27,13 +29,13 @@ constexpr const char* kBuild = "build a graph";
 
 }  // namespace
 
-std::unique_ptr<Graph> Graph::build(std::span<const Launch> launches, std::span<ParamBytes> params,
+std::unique_ptr<Graph> Graph::build(std::span<const Launch> launches, std::span<HeldParams> params,
                                     Queue queue) try {
   const RelaxedCapture relaxed;
   auto graph = std::make_unique<Graph>(queue);
   if (is_confined(graph->stream_)) return nullptr;
   check(cudaGraphCreate(&graph->graph_, 0), kBuild);
-  for (std::size_t i = 0; i < launches.size(); ++i) graph->append(launches[i], params[i].data());
+  for (std::size_t i = 0; i < launches.size(); ++i) graph->append(launches[i], params[i]);
   check(cudaGraphInstantiate(&graph->executable_, graph->graph_), kBuild);
   return graph;
 } catch (const Error&) {
@@ -46,23 +48,27 @@ Graph::~Graph() {
   if (graph_ != nullptr) cudaGraphDestroy(graph_);
 }
 
-void Graph::launch(std::span<ParamBytes> params) {
+void Graph::launch(std::span<HeldParams> params) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
-    void* argument = params[i].data();
-    nodes_[i].settings.kernelParams = &argument;
-    check(driver().set_node(executable_, nodes_[i].handle, &nodes_[i].settings), "set a kernel's parameters");
+    Node& node = nodes_[i];
+    void* argument = params[i].bytes.data();
+    if (std::memcmp(argument, node.params.data(), node.params.size()) == 0) continue;
+    node.settings.kernelParams = &argument;
+    check(driver().set_node(executable_, node.handle, &node.settings), "set a kernel's parameters");
+    std::memcpy(node.params.data(), argument, node.params.size());
   }
   check(driver().launch_graph(executable_, stream_), "launch a graph");
 }
 
-void Graph::append(const Launch& launch, void* params) {
+void Graph::append(const Launch& launch, HeldParams& params) {
   const LaunchShape& shape = launch.shape;
+  void* argument = params.bytes.data();
   const cudaKernelNodeParams settings{.func = launch.kernel,
                                       .gridDim = dim3(shape.blocks),
                                       .blockDim = dim3(shape.threads),
                                       .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
-                                      .kernelParams = &params};
-  Node node{};
+                                      .kernelParams = &argument};
+  Node node{.params = {params.bytes.data(), params.bytes.data() + params.size}};
   check(cudaGraphAddKernelNode(&node.handle, graph_, nullptr, 0, &settings), kBuild);
   check(driver().describe_node(node.handle, &node.settings), kBuild);
   if (shape.cluster > 1) {
@@ -78,7 +84,7 @@ void Graph::append(const Launch& launch, void* params) {
     }
     check(cudaGraphAddDependencies(graph_, &nodes_.back().handle, &node.handle, &edge, 1), kBuild);
   }
-  nodes_.push_back(node);
+  nodes_.push_back(std::move(node));
 }
 
 }  // namespace nibblas::gpu

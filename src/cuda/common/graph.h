@@ -9,10 +9,15 @@
 
 namespace nibblas::gpu {
 
+struct HeldParams {
+  ParamBytes bytes;
+  std::size_t size;
+};
+
 class Graph {
  public:
   // Null if the driver has no room for it, or if it could not stand in for plain launches on this stream.
-  static std::unique_ptr<Graph> build(std::span<const Launch> launches, std::span<ParamBytes> params,
+  static std::unique_ptr<Graph> build(std::span<const Launch> launches, std::span<HeldParams> params,
                                       Queue queue);
 
   explicit Graph(Queue queue) : stream_(static_cast<cudaStream_t>(queue.stream)) {}
@@ -21,15 +26,16 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
 
   // Launches that are still queued keep their own parameters.
-  void launch(std::span<ParamBytes> params);
+  void launch(std::span<HeldParams> params);
 
  private:
   struct Node {
     cudaGraphNode_t handle;
     CUDA_KERNEL_NODE_PARAMS settings;
+    std::vector<std::byte> params;  // As the driver has them.
   };
 
-  void append(const Launch& launch, void* params);
+  void append(const Launch& launch, HeldParams& params);
 
   cudaStream_t stream_;
   cudaGraph_t graph_ = nullptr;
