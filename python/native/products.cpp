@@ -31,9 +31,9 @@ void multiply(const Product& p, const Tensor& d) {
   Problem problem = make_problem(p.a, p.b, out, p.epilogue, p.groups.count > 0 ? &p.groups : nullptr);
   const Options options{.config = p.config};
   const PlannedGemm planned(d.device(), problem, options);
-  const std::size_t bytes_of_a = p.quantizer != nullptr ? p.quantizer->bytes() : 0;
+  const std::size_t bytes_of_a = p.quantizer != nullptr ? p.quantizer->share_with(planned) : 0;
   const Workspace workspace(d, bytes_of_a + planned.workspace_bytes());
-  if (p.quantizer != nullptr) problem.a_fp4 = checked("a", p.quantizer->set_output(workspace.data()));
+  if (p.quantizer != nullptr) p.quantizer->set_a(problem, workspace.data());
   d.run([&](gpu::Queue queue) {
     if (p.quantizer != nullptr) p.quantizer->run(queue);
     planned.run(queue, workspace.data() + bytes_of_a);

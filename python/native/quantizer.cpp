@@ -1,7 +1,6 @@
 #include "python/native/quantizer.h"
 
 #include "dispatch/arguments.h"
-#include "dispatch/bindings.h"
 #include "format/scale_layout.h"
 
 namespace nibblas::python {
@@ -25,17 +24,25 @@ Fp4View Quantizer::set_output(uint8_t* codes, uint8_t* scales, float* measured) 
   return {.codes = codes, .scales = scales, .rows = x_.rows, .cols = x_.cols, .global_scale = global_scale_};
 }
 
-// Scales come in whole panels, so the codes after them are aligned. Those are whole blocks of 8 bytes.
-Fp4View Quantizer::set_output(uint8_t* block) {
-  uint8_t* const codes = block + scales_bytes();
-  return set_output(codes, block, reinterpret_cast<float*>(codes + codes_bytes()));
-}
-
-std::size_t Quantizer::bytes() const { return scales_bytes() + codes_bytes() + sizeof(float); }
-
 Fp4View Quantizer::stand_in() const {
   alignas(16) static constexpr uint8_t kAligned = 0;
   return {.codes = &kAligned, .scales = &kAligned, .rows = x_.rows, .cols = x_.cols};
+}
+
+std::size_t Quantizer::share_with(const PlannedGemm& product) {
+  encodes_ = !product.can_quantize(x_);
+  return (encodes_ ? scales_bytes() + codes_bytes() : 0) + sizeof(float);
+}
+
+void Quantizer::set_a(Problem& problem, uint8_t* block) {
+  if (!encodes_) {
+    problem.a_fp4 = set_output(nullptr, nullptr, reinterpret_cast<float*>(block));
+    problem.a_float = checked("x", x_);
+    return;
+  }
+  // Scales come in whole panels, so the codes after them are aligned. Those are whole blocks of 8 bytes.
+  uint8_t* const codes = block + scales_bytes();
+  problem.a_fp4 = checked("a", set_output(codes, block, reinterpret_cast<float*>(codes + codes_bytes())));
 }
 
 int64_t Quantizer::scales_bytes() const {
@@ -45,7 +52,7 @@ int64_t Quantizer::scales_bytes() const {
 
 void Quantizer::run(gpu::Queue queue) const {
   if (measures_) measure_global_scale_on(queue, x_, measured_);
-  quantize_on(queue, x_, global_scale_, out_, groups_.count > 0 ? &groups_ : nullptr);
+  if (encodes_) quantize_on(queue, x_, global_scale_, out_, groups_.count > 0 ? &groups_ : nullptr);
 }
 
 }  // namespace nibblas::python

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "dispatch/bindings.h"
 #include "python/native/call.h"
 
 namespace nibblas::python {
@@ -16,11 +17,13 @@ class Quantizer {
 
   // Gives what run() will make. `measured` goes unused if the global scale was given.
   Fp4View set_output(uint8_t* codes, uint8_t* scales, float* measured);
-  // The same, with all three in one block of bytes(), aligned to 16.
-  Fp4View set_output(uint8_t* block);
-  [[nodiscard]] std::size_t bytes() const;
-  // As good as that for a plan, which can then be made before the block is found.
+
+  // For the A of a product, three steps take its place. The first gives an A to plan with.
   [[nodiscard]] Fp4View stand_in() const;
+  // Leaves to the product what it can do itself. Returns the bytes that the rest needs.
+  std::size_t share_with(const PlannedGemm& product);
+  // `block` has those bytes, aligned to 16.
+  void set_a(Problem& problem, uint8_t* block);
 
   void run(gpu::Queue queue) const;
 
@@ -31,6 +34,7 @@ class Quantizer {
   MatrixView x_;
   const Groups& groups_;
   bool measures_;
+  bool encodes_ = true;
   Multiplier global_scale_;
   float* measured_ = nullptr;
   MutableFp4View out_;

@@ -27,16 +27,17 @@ void narrow(Floats& x, int64_t first, int64_t rows) {
 
 template <class Fp4>
 void narrow(Fp4& x, int64_t first, int64_t rows, int64_t first_panel) {
-  if (x.codes != nullptr) x.codes += first * x.stride;  // With K = 0 they are null, whatever the stride.
-  x.scales += first_panel * panel_bytes(x.cols);
   x.rows = rows;
+  if (x.codes == nullptr) return;  // K is 0, or floats stand for them.
+  x.codes += first * x.stride;
+  x.scales += first_panel * panel_bytes(x.cols);
 }
 
 inline Problem rows_of(const Problem& whole, int64_t first, int64_t most, int64_t first_panel) {
   Problem p = whole;
   p.m = std::min(most, p.m - first);
   if (p.a_is_fp4) narrow(p.a_fp4, first, p.m, first_panel);
-  narrow(p.a_float, first, p.m);  // An NVFP4 A has floats too, once it has been prepared.
+  narrow(p.a_float, first, p.m);
   narrow(p.d, first, p.m);
   narrow(p.epilogue.row_scale, first);
   return p;

@@ -13,7 +13,7 @@ struct Problem {
   int64_t m = 0, n = 0, k = 0;
   bool a_is_fp4 = false;
   Fp4View a_fp4;       // Default unless a_is_fp4, so its global scale always applies.
-  MatrixView a_float;  // Default if a_is_fp4.
+  MatrixView a_float;  // If a_is_fp4: default, or floats that stand for the codes and scales.
   Fp4View b;
   MutableMatrixView d;
   Epilogue epilogue;

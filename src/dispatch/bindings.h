@@ -20,6 +20,9 @@ class PlannedGemm {
   PlannedGemm(int device, const Problem& problem, const Options& options);
 
   [[nodiscard]] std::size_t workspace_bytes() const { return layout_.bytes; }
+  // Whether it can quantize these floats on its way, which saves a launch. If so, the problem's NVFP4 A may
+  // be given as `a_float`, with null codes and scales.
+  [[nodiscard]] bool can_quantize(const MatrixView& x) const;
   Kernel run(gpu::Queue queue, void* workspace) const;
 
  private:

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/parts.h"
 #include "cpu/cpu.h"
+#include "cuda/common/job.h"
 #include "cuda/workspace.h"
 #include "dispatch/arguments.h"
 #include "dispatch/backends.h"
@@ -107,6 +108,12 @@ PlannedGemm::PlannedGemm(int device, const Problem& problem, const Options& opti
   if (options.backend != Backend::automatic && !card_.runs(options.backend))
     refuse_backend(options.backend, device);
   std::tie(plan_, layout_) = remembered_plan(problem, card_, options);
+}
+
+bool PlannedGemm::can_quantize(const MatrixView& x) const {
+  const gpu::Entry* entry = plan_.entry;
+  return entry != nullptr && entry->prepares_a && !entry->in_fp8 && !layout_.align_a &&
+         x.dtype != DType::f32 && gpu::is_aligned(x.data, 2 * x.stride);
 }
 
 Kernel PlannedGemm::run(gpu::Queue queue, void* workspace) const {

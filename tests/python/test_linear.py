@@ -5,6 +5,7 @@ import safetensors.torch
 import torch
 
 import nibblas
+from nibblas._experts import GroupedLinear
 from nibblas.nn import Linear
 
 from .reference import Parts, assert_product, assert_same, floats
@@ -37,6 +38,60 @@ def test_w4a4_takes_any_x(device, m, k, dtype, input_scale):
     assert_product(layer(x), values, b.values())
     assert_product(layer(x.T.contiguous().T), values, b.values())
     assert_product(layer(x[:0]), values[:0], b.values())
+
+
+def identity(k, device):
+    """As a weight, it shows each quantized value of x."""
+    parts = Parts.constant(k, k, 0, 0x38, device)
+    rows = torch.arange(k, device=device)
+    parts.codes[rows, rows // 2] = (2 << 4 * (rows % 2)).to(torch.uint8)
+    return parts.tensor()
+
+
+# These multipliers make scales saturate and underflow, and steps leave the range of the quick division.
+@pytest.mark.parametrize("input_scale", [2**-8, 2**-14, 2**4, 2**-70, 2**30])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("m, k", [(70, 1056), (600, 2080)])
+def test_w4a4_gives_every_value_its_code(device, m, k, dtype, input_scale):
+    x = floats(m, k + 16, dtype=dtype, device=device)[:, 16:]
+    x[1], x[2] = 0, (torch.arange(k, device=device) % 49 - 24) / 4  # Ties.
+    expected = Parts.quantized(x, input_scale).values().to(dtype)
+    x[3, 20], x[4, 31], expected[3:5] = torch.nan, -torch.nan, torch.nan
+    y = Linear(identity(k, device), mode="w4a4", input_scale=input_scale)(x)
+    torch.testing.assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("input_scale", [None, 0.004])
+@pytest.mark.parametrize("m", [70, 45_000])  # The second goes in slabs.
+def test_w4a4_is_quantize_and_gemm(cuda, m, input_scale):
+    x, b = floats(70, 4096, device=cuda)[torch.randint(70, (m,))], Parts.random(264, 4096, cuda).tensor()
+    x[5, 100] = torch.inf
+    expected = nibblas.gemm(nibblas.quantize(x, global_scale=input_scale), b)
+    assert_same(Linear(b, mode="w4a4", input_scale=input_scale)(x), expected)
+
+
+@pytest.mark.parametrize("input_scales", [[0.004, 0.02, 0.001], [None] * 3])
+@pytest.mark.parametrize("ends", [[1, 1, 3], [9, 9, 70], [700, 1500, 2000]])
+def test_w4a4_experts_have_their_own_input_scales(device, ends, input_scales):
+    x, parts = floats(ends[-1], 1056, device=device), [Parts.random(136, 1056, device) for _ in ends]
+    layers = [
+        Linear(b.tensor(), mode="w4a4", input_scale=g) for b, g in zip(parts, input_scales, strict=True)
+    ]
+    y = GroupedLinear.stack(layers)(x, None, torch.tensor(ends, dtype=torch.int32, device=device))
+    for start, end, b, g in zip([0, *ends], ends, parts, input_scales, strict=False):
+        assert_product(y[start:end], Parts.quantized(x, g).values()[start:end], b.values())
+
+
+def test_hopper_quantizes_x_as_it_prepares_it(cuda):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("only Hopper prepares A")
+    layer = Linear(Parts.random(4096, 4096, cuda).tensor(), mode="w4a4", input_scale=0.004)
+    x = floats(70, 4096, device=cuda)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        layer(x)
+        torch.cuda.synchronize()
+    names = " ".join(event.name for event in profile.events())
+    assert "prepare_rows" in names and "quantize_tiles" not in names
 
 
 def test_only_a_gpu_rounds_float32(device):

@@ -12,9 +12,8 @@ enum class Input { bf16, f16, fp4 };
 // NVFP4 is exact in either type, but its scales become fp16 in fewer instructions.
 NIBBLAS_HD constexpr DType mma_type(Input input) { return input == Input::bf16 ? DType::bf16 : DType::f16; }
 
-inline Input input_of(const Problem& p) {
-  return p.a_is_fp4 ? Input::fp4 : p.a_float.dtype == DType::f16 ? Input::f16 : Input::bf16;
-}
+inline Input input_of(const MatrixView& x) { return x.dtype == DType::f16 ? Input::f16 : Input::bf16; }
+inline Input input_of(const Problem& p) { return p.a_is_fp4 ? Input::fp4 : input_of(p.a_float); }
 
 // What a kernel multiplies its sums by. Each NVFP4 operand is expanded too small.
 NIBBLAS_HD constexpr float restoring_factor(bool a_is_fp4) {

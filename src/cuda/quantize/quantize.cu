@@ -2,48 +2,11 @@
 #include <algorithm>
 
 #include "cuda/common/groups.cuh"
-#include "cuda/quantize/floats.cuh"
+#include "cuda/quantize/block.cuh"
 #include "cuda/quantize/quantize.h"
-#include "format/recipe.h"
 
 namespace nibblas::gpu {
 namespace {
-
-// Far from the ends of fp32's range. No 16-bit value's quotient by such a step underflows to zero.
-template <DType kType>
-NIBBLAS_DEVICE bool is_tame(float step) {
-  return step > 0x1p-60F && step < (kType == DType::bf16 ? 0x1p16F : 0x1p60F);
-}
-
-// code_for() on eight values, with a third of the instructions, so that memory stays the limit. The step must
-// be tame, and every quotient below 7.
-template <DType kType>
-NIBBLAS_DEVICE uint32_t quick_codes(const Eight<kType>& x, float step, float reciprocal) {
-  constexpr float kRound = 0x1p23F;  // Adding it rounds to an integer, ties to even, in the low bits.
-  uint32_t magnitudes = 0, signs = 0, excess = 0;
-#pragma unroll
-  for (int i = 7; i >= 0; --i) {
-    // One correction makes the product with the reciprocal the correctly rounded quotient.
-    const float guess = __fmaf_rn(x[i], reciprocal, 0);
-    const float m = fabsf(fmaf(fmaf(-guess, step, x[i]), reciprocal, guess));
-    // The index of a magnitude is the least of 2m, m + 2 and m / 2 + 4, rounded.
-    magnitudes = magnitudes * 16 + __vimin3_u32(to_bits(fmaf(m, 2, kRound)), to_bits(m + (kRound + 2)),
-                                                to_bits(fmaf(m, 0.5F, kRound + 4)));
-    excess = excess * 16 + to_bits(kRound);
-    // Negative exactly if the quotient is: not for -0, nor for one that underflows.
-    const float sign = kType == DType::f32 ? fmaf(x[i], 0x1p100F, step * 0x1p-50F) : guess;
-    signs = __funnelshift_l(to_bits(sign), signs, 4);
-  }
-  return (magnitudes - excess) | (signs & 0x88888888);
-}
-
-template <DType kType>
-__device__ __noinline__ uint32_t careful_codes(Eight<kType> x, float step) {
-  uint32_t codes = 0;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) codes |= code_for(x[i], step) << 4 * i;
-  return codes;
-}
 
 struct QuantizeParams {
   MatrixView x;
@@ -55,30 +18,11 @@ struct QuantizeParams {
 };
 
 template <DType kType>
-NIBBLAS_DEVICE float largest_or_nan(const Eight<kType> (&x)[2]) {
-  if constexpr (kType == DType::f32) {
-    float largest = 0;
-#pragma unroll
-    for (int i = 0; i < kBlock; ++i) largest = ptx::max_or_nan(largest, fabsf(x[i / 8][i % 8]));
-    return largest;
-  } else {
-    Pair<kType> largest = __habs2(as_pair<kType>(x[0].bits[0].x));
-#pragma unroll
-    for (int i = 1; i < 8; ++i)
-      largest = __hmax2_nan(largest, __habs2(as_pair<kType>(word(x[i / 4].bits[0], i % 4))));
-    return static_cast<float>(__hmax_nan(largest.x, largest.y));
-  }
-}
-
-template <DType kType>
 NIBBLAS_DEVICE uint8_t quantize_block(const Eight<kType> (&x)[2], float global_scale, uint8_t* codes,
                                       bool aligned) {
-  const float largest = largest_or_nan(x);
-  const uint8_t scale = block_scale_for(largest, global_scale);
-  const float step = block_step(scale, global_scale), reciprocal = __frcp_rn(step);
-  const bool tame = is_tame<kType>(step) && largest * reciprocal < 6.99F;
-  const uint2 bits = tame ? uint2{quick_codes(x[0], step, reciprocal), quick_codes(x[1], step, reciprocal)}
-                          : uint2{careful_codes(x[0], step), careful_codes(x[1], step)};
+  uint32_t words[2];
+  const uint8_t scale = encode_block(x, largest_or_nan(x), global_scale, words);
+  const uint2 bits{words[0], words[1]};
   if (aligned) {
     *reinterpret_cast<uint2*>(codes) = bits;
   } else {
@@ -151,10 +95,10 @@ struct MeasureParams {
 constexpr int kMeasureWarps = 8, kSpanLoads = 4, kSpan = kSpanLoads * 32 * 8;
 
 // A kernel and not a memset, which would break the chain of dependent launches.
-__global__ void clear_measure(const __grid_constant__ MeasureParams p) {
+__global__ void clear_measure(float* global_scale) {
   ptx::release_next_grid();
   ptx::wait_for_prior_grid();
-  *p.global_scale = 0;
+  *global_scale = 0;
 }
 
 // Multiplying by zero and adding turns an infinity into NaN, which a maximum passes over.
@@ -245,7 +189,7 @@ void measure_global_scale(const MatrixView& x, float* global_scale, Queue queue)
   // Several waves, since blocks that start early land unevenly on the SMs.
   const int64_t blocks = std::clamp<int64_t>(ceil_div(x.rows * p.spans_in_row, kMeasureWarps), 1,
                                              32 * devices()[queue.device].sms);
-  launch<clear_measure>(p, {.blocks = 1, .threads = 1}, queue);
+  launch<clear_measure>(global_scale, {.blocks = 1, .threads = 1}, queue);
   with_dtype(x.dtype, [&]<DType kType>() {
     launch<measure<kType>>(p, {.blocks = blocks, .threads = 32 * kMeasureWarps}, queue);
   });

@@ -1,5 +1,6 @@
 // The pass that puts A in the order in which the Hopper kernel's lanes find B's codes, expanding it if it is
-// NVFP4. Permuting the activations buys what other libraries get from repacking the weights.
+// NVFP4. Permuting the activations buys what other libraries get from repacking the weights. For a W4A4
+// layer it also quantizes the floats first, so that their codes never go to memory.
 //
 // Within a step, lane c holds k = 32c + 8w + {0..7} as word w, and word w's pair i meets A's chunk 4w + i.
 // So chunk 4w + i must hold, for each c in turn, pair i of the group at 32c + 8w: a 4x4 transposition of
@@ -7,6 +8,7 @@
 #include "cuda/common/activations.cuh"
 #include "cuda/common/launch.h"
 #include "cuda/common/list_tiles.cuh"
+#include "cuda/quantize/block.cuh"
 #include "cuda/sm90/config.h"
 
 namespace nibblas::gpu::sm90 {
@@ -15,11 +17,12 @@ namespace {
 constexpr int kWarps = 16;
 constexpr int kThreadRegisters = kPrepareRegisters / (32 * kWarps);
 constexpr int kSpan = 256;     // The k that a warp converts at once.
-constexpr int kMostSpans = 4;  // For one warp.
+constexpr int kMostSpans = 4;  // For one warp. Quantizing leaves registers for half as many.
 
 // Nothing of B or D. A graph takes new parameters soonest if those that change are few and side by side.
 struct PrepareParams {
   RowsOfA a;
+  Multiplier global_scale;  // To quantize with, as are the groups' own.
   Groups groups;
   TileGrid grid;
   RowTileList* list;  // Null without groups. The first block makes it, which saves a launch.
@@ -28,7 +31,17 @@ struct PrepareParams {
   uint32_t padded_k, warps_per_row;
 };
 
-template <Input kInput, int kSpansPerWarp>
+// The whole warp calls this. The other half of a lane's block is four lanes away.
+template <Input kInput>
+NIBBLAS_DEVICE Group<Input::fp4> quantized(Group<kInput> floats, float global_scale) {
+  const Eight<mma_type(kInput)> x[] = {{floats.bits}};
+  const float mine = largest_or_nan(x), largest = ptx::max_or_nan(mine, __shfl_xor_sync(~0U, mine, 4));
+  uint32_t codes[1];
+  const uint8_t scale = encode_block(x, largest, global_scale, codes);
+  return {{codes[0], scale, 0, 0}};
+}
+
+template <Input kInput, bool kQuantizes, int kSpansPerWarp>
 __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant__ PrepareParams p) {
   __shared__ uint4 chunks[kWarps][32];
   const int lane = ptx::lane(), warp = threadIdx.x / 32;
@@ -42,8 +55,8 @@ __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant
   const uint32_t row = index / p.warps_per_row, first_k = index % p.warps_per_row * kSpan * kSpansPerWarp;
   if (row >= p.m) return;
 
-  // Groups matter only to where a row's scales lie.
-  const bool searches = kInput == Input::fp4 && grouped;
+  // Groups matter only to a row's scales.
+  const bool searches = kQuantizes ? p.groups.a_global_scales != nullptr : kInput == Input::fp4 && grouped;
   RowTile rows{};
   if (searches) {
     ptx::wait_for_prior_grid();
@@ -64,10 +77,19 @@ __global__ __maxnreg__(kThreadRegisters) void prepare_rows(const __grid_constant
   for (int span = 0; span < kSpansPerWarp; ++span) {
     if (lane_k + span * kSpan < p.a.k) groups[span] = reader.load(span * kSpan);
   }
+  const float global_scale =
+      kQuantizes ? value_of(of_group(p.global_scale, p.groups.a_global_scales, rows.group)) : 1;
+  const auto pairs_of = [&](int span) {
+    if constexpr (kQuantizes) {
+      return quantized(groups[span], global_scale).pairs();
+    } else {
+      return groups[span].pairs();
+    }
+  };
   const auto spread = [](int chunk) { return chunk ^ chunk / 8; };  // Over the banks.
 #pragma unroll
   for (int span = 0; span < kSpansPerWarp; ++span) {
-    ptx::store_matrices(&chunks[warp][spread(lane % 8 * 4 + lane / 8)], groups[span].pairs());
+    ptx::store_matrices(&chunks[warp][spread(lane % 8 * 4 + lane / 8)], pairs_of(span));
     __syncwarp();
     const uint32_t k = first_k + span * kSpan + lane * 8;
     if (k < p.padded_k)
@@ -87,17 +109,23 @@ MatrixView prepare(const Problem& problem, const TileGrid& grid, RowTileList* li
   // A small A is spread thinly over the whole card. A large one needs many loads in flight.
   const bool few = blocks_with(1) <= devices()[queue.device].sms;
   const Input input = input_of(problem);
-  with_index<6>(2 * static_cast<size_t>(input) + few, [&]<size_t kIndex>() {
-    constexpr int kSpans = kIndex % 2 == 1 ? 1 : kMostSpans;
-    const PrepareParams p{rows_of_a(problem, input),
-                          ends_of(problem.groups),
-                          grid,
-                          list,
-                          static_cast<uint16_t*>(workspace),
-                          problem.m,
-                          padded_k,
-                          ceil_div(padded_k, kSpan * kSpans)};
-    gpu::launch<prepare_rows<static_cast<Input>(kIndex / 2), kSpans>>(
+  const bool quantizes = input == Input::fp4 && problem.a_float.data != nullptr;
+  const Input source = quantizes ? input_of(problem.a_float) : input;
+  with_index<12>(4 * static_cast<size_t>(source) + 2 * quantizes + few, [&]<size_t kIndex>() {
+    constexpr auto kSource = static_cast<Input>(kIndex / 4);
+    constexpr bool kQuantizes = kIndex / 2 % 2 == 1 && kSource != Input::fp4;
+    constexpr int kSpans = kIndex % 2 == 1 ? 1 : kQuantizes ? kMostSpans / 2 : kMostSpans;
+    PrepareParams p{.a = rows_of_a(problem, source),
+                    .global_scale = kQuantizes ? problem.a_fp4.global_scale : Multiplier{},
+                    .groups = ends_of(problem.groups),
+                    .grid = grid,
+                    .list = list,
+                    .to = static_cast<uint16_t*>(workspace),
+                    .m = problem.m,
+                    .padded_k = padded_k,
+                    .warps_per_row = ceil_div(padded_k, kSpan * kSpans)};
+    if (kQuantizes) p.groups.a_global_scales = problem.groups.a_global_scales;
+    gpu::launch<prepare_rows<kSource, kQuantizes, kSpans>>(
         p, {.blocks = blocks_with(kSpans), .threads = 32 * kWarps}, queue);
   });
   return {workspace, mma_type(input), problem.m, padded_k, padded_k};
