@@ -67,6 +67,10 @@ def medians(rounds: Sequence[Round], quiet_limit: float) -> str:
     return f"{statistics.median(each.microseconds for each in rounds):10.1f} {of_quiet:>5}"
 
 
+def parts(x: nibblas.NVFP4Tensor) -> tuple[torch.Tensor, ...]:
+    return x.codes, x.scales, x.global_scale
+
+
 def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
     x, w = (torch.randn(rows, k, dtype=torch.bfloat16, device="cuda") for rows in (m, n))
     a, b = nibblas.quantize(x), nibblas.quantize(w)
@@ -76,6 +80,7 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
     grouped = nibblas.quantize(x, offsets=offsets)
     w4a16, w4a4 = nibblas.nn.Linear(b), nibblas.nn.Linear(b, mode="w4a4", input_scale=scale)
     measuring = nibblas.nn.Linear(b, mode="w4a4")
+    w4a4_parts, grouped_parts = (*parts(a), *parts(b)), (*parts(grouped), *parts(experts), offsets)
     plain = torch.nn.Linear(k, n, False, "cuda", torch.bfloat16)
     return {
         "gemm, w4a16": lambda: nibblas.gemm(x, b),
@@ -91,7 +96,10 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
         "nn.Linear, w4a16": lambda: w4a16(x),
         "nn.Linear, w4a4": lambda: w4a4(x),
         "nn.Linear, w4a4, measured": lambda: measuring(x),
-        "gemm as a torch op": lambda: torch.ops.nibblas.gemm.default(x, None, None, b.codes, b.scales, scale),
+        "op: gemm, w4a16": lambda: torch.ops.nibblas.gemm.default(x, None, None, b.codes, b.scales, scale),
+        "op: gemm, w4a4": lambda: torch.ops.nibblas.gemm.default(*w4a4_parts),
+        "op: grouped gemm, w4a4": lambda: torch.ops.nibblas.gemm.default(*grouped_parts),
+        "op: quantize": lambda: torch.ops.nibblas.quantize.default(x, scale, None),
         "torch: linear": lambda: torch.nn.functional.linear(x, w),
         "torch: nn.Linear": lambda: plain(x),
         "torch: neg, one launch": lambda: x.neg(),

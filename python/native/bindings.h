@@ -6,6 +6,8 @@
 namespace nibblas::python {
 
 void bind_conversions(nanobind::module_& module);
+void bind_direct_op(nanobind::module_& module);
+void bind_layer(nanobind::module_& module);
 void bind_operand(nanobind::module_& module);
 void bind_products(nanobind::module_& module);
 void bind_tracing(nanobind::module_& module);

@@ -29,6 +29,8 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   module.attr("version") = nibblas::version();
   bind_conversions(module);
+  bind_direct_op(module);
+  bind_layer(module);
   bind_operand(module);
   bind_products(module);
   bind_tracing(module);

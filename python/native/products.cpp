@@ -7,6 +7,7 @@
 #include "format/scale_layout.h"
 #include "python/native/bindings.h"
 #include "python/native/call.h"
+#include "python/native/layer.h"
 #include "python/native/operand.h"
 #include "python/native/quantizer.h"
 #include "python/native/tracing.h"
@@ -143,9 +144,10 @@ nb::object try_gemm(nb::handle a, nb::handle b, nb::handle offsets, nb::handle b
 }
 
 // The same for a layer, in x's dtype. One that quantizes x makes no tensors of it.
-nb::object try_linear(nb::handle x, bool quantizes, nb::handle input_scale, nb::handle b, nb::handle b_scales,
-                      nb::handle b_global_scale, nb::handle offsets, nb::handle bias, nb::handle col_scale) {
-  if (!is_ordinary(x)) return nb::none();
+nb::object try_projection(nb::handle layer, nb::handle x, nb::handle offsets) {
+  const auto parts = parts_of_layer(layer);
+  if (!parts || !is_ordinary(x)) return nb::none();
+  const auto& [quantizes, input_scale, b, b_scales, b_global_scale, bias, col_scale] = *parts;
   Call call("x", x);
   const MatrixView floats = call.first_as_floats();
   const bool needs_rounding = !quantizes && floats.dtype == DType::f32 && call.first().device() != kHost;
@@ -160,6 +162,11 @@ nb::object try_linear(nb::handle x, bool quantizes, nb::handle input_scale, nb::
   p.a = quantizer.stand_in();
   p.quantizer = &quantizer;
   return new_result(call, p, floats.dtype);
+}
+
+nb::object try_linear(nb::handle layer, const nb::tuple& arguments) {
+  return arguments.size() == 1 && is_bare(layer) ? try_projection(layer, arguments[0], nb::none())
+                                                 : nb::none();
 }
 
 // Reads [K/2, N] as the [N, K] that it is the transpose of.
@@ -198,9 +205,8 @@ void bind_products(nb::module_& module) {
   module.def("try_gemm", try_gemm, unchecked("a"), unchecked("b"), unchecked("offsets"), unchecked("bias"),
              unchecked("alpha"), unchecked("row_scale"), unchecked("col_scale"), unchecked("out_dtype"),
              unchecked("out"));
-  module.def("try_linear", try_linear, unchecked("x"), nb::arg("quantizes"), unchecked("input_scale"),
-             unchecked("b"), unchecked("b_scales"), unchecked("b_global_scale"), unchecked("offsets"),
-             unchecked("bias"), unchecked("col_scale"));
+  module.def("try_projection", try_projection, nb::arg("layer"), unchecked("x"), unchecked("offsets"));
+  module.def("try_linear", try_linear);
   module.def("scaled_mm", scaled_mm_tensors, unchecked("input"), unchecked("mat2"), unchecked("scale_a"),
              unchecked("scale_b"), unchecked("bias"), unchecked("alpha"), unchecked("out_dtype"),
              unchecked("out"));

@@ -13,6 +13,7 @@ void find_torch() {
   const nb::module_ module = nb::module_::import_("torch");
   const auto keep = [](nb::object object) { return object.release(); };
   torch.tensor_type = keep(module.attr("Tensor"));
+  torch.parameter_type = keep(module.attr("nn").attr("Parameter"));
   torch.increment_version = keep(module.attr("autograd").attr("graph").attr("increment_version"));
   const nb::object table = nb::getattr(torch.tensor_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), "dlpack_exchange_api") != 0)

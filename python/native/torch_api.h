@@ -43,7 +43,7 @@ struct ExchangeTable {
 // Its references are never dropped: a static's destructor would run after Python has gone.
 struct Torch {
   const ExchangeTable* table;
-  nb::handle tensor_type, increment_version;
+  nb::handle tensor_type, parameter_type, increment_version;
   std::array<nb::handle, kElementTypes.size()> dtypes;
 
   // Not every torch has these.

@@ -26,6 +26,16 @@ bool is_ordinary(nb::handle x) {
          jit_trace() == nullptr && !(is_grad_enabled() && nb::getattr(x, requires_grad).is(Py_True));
 }
 
+bool is_profiled() {
+  static const Symbol<bool()> has_callbacks{"_ZN2at12hasCallbacksEv"};
+  return !has_callbacks || has_callbacks();
+}
+
+bool has_function_mode() {
+  static const Symbol<bool()> is_enabled{"_ZN2at4impl27torch_function_mode_enabledEv"};
+  return !is_enabled || is_enabled();
+}
+
 void bind_tracing(nb::module_& module) { module.def("is_ordinary", is_ordinary, unchecked("x")); }
 
 }  // namespace nibblas::python

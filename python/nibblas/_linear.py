@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from nibblas._gemm import multiply
-from nibblas._native import try_linear
+from nibblas._native import find_linear, try_linear, try_projection
 from nibblas._ops import Factor, as_tensor, forbid_backward
 from nibblas._tensor import NVFP4Tensor, checked_multiplier, quantize
 
@@ -87,17 +87,14 @@ class Projection(torch.nn.Module):
         if (factors := buffers["pre_quant_scale"]) is not None:
             self._check_input(x)
             x = (x * (factors if expert_of_row is None else factors[expert_of_row])).to(x.dtype)
+        if not is_dynamo_compiling() and (y := try_projection(self, x, offsets)) is not None:
+            return y
+
         b, b_scales, b_factor = buffers["codes"], buffers["scales"], buffers["global_scale"]
         bias, col_scale, scale = self._parameters["bias"], buffers["col_scale"], buffers["input_scale"]
-        quantizes = self.mode == "w4a4"
-        if not is_dynamo_compiling():
-            y = try_linear(x, quantizes, scale, b, b_scales, b_factor, offsets, bias, col_scale)
-            if y is not None:
-                return y
-
         self._check_input(x)
         a, a_scales, a_factor = x, None, None
-        if quantizes:
+        if self.mode == "w4a4":
             quantized = quantize(x, global_scale=scale, offsets=offsets)
             a, a_scales, a_factor = quantized.codes, quantized.scales, quantized._multiplier
         elif x.dtype is torch.float32 and x.is_cuda:
@@ -176,12 +173,20 @@ class Linear(Projection):
         fused.col_scale = torch.cat([layer._column_multipliers() for layer in layers])
         return fused
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not (kwargs or is_dynamo_compiling()) and (y := try_linear(self, args)) is not None:
+            return y
+        return super().__call__(*args, **kwargs)
+
     def forward(self, x: Tensor) -> Tensor:
         return self._project(x, None, None)
 
     def _column_multipliers(self) -> Tensor:
         each = self.global_scale.expand(self.out_features)
         return each if self.col_scale is None else each * self.col_scale
+
+
+find_linear(Linear)
 
 
 def _check_vector(name: str, vector: Tensor | None, size: int, device: torch.device) -> None:

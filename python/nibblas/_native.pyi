@@ -1,4 +1,8 @@
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor, dtype
+from torch.nn import Module
 
 version: str
 
@@ -45,18 +49,17 @@ def try_gemm(
 ) -> Tensor | None:
     """None unless `a` is ordinary, and both operands can be taken as they are."""
 
-def try_linear(
-    x: Tensor,
-    quantizes: bool,
-    input_scale: Tensor | None,
-    b: Tensor,
-    b_scales: Tensor,
-    b_global_scale: Tensor,
-    offsets: Tensor | None,
-    bias: Tensor | None,
-    col_scale: Tensor | None,
-) -> Tensor | None:
+def find_linear(linear: type, /) -> None:
+    """Tells `try_linear` the class, as it is before anyone has changed it."""
+
+def try_projection(layer: Module, x: object, offsets: Tensor | None) -> Tensor | None:
     """None unless `x` is ordinary, and the layer can take it as it is."""
+
+def try_linear(layer: Module, arguments: tuple[object, ...], /) -> Tensor | None:
+    """The same, and None too unless torch's call of the layer would do nothing else."""
+
+def call_op(kernel: Callable[..., Any], dispatch: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `kernel` if that is all that `dispatch` would do."""
 
 def scaled_mm(
     input: Tensor,

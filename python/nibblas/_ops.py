@@ -6,6 +6,7 @@ something needs to see the op: `is_traced` tells.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -64,6 +65,11 @@ def _op(schema: str, kernel: Callable[..., Any]) -> Callable[[Callable[..., Any]
 
     def register(fake: Callable[..., Any]) -> None:
         name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        op = getattr(torch.ops.nibblas, name).default
+        if hasattr(
+            op, "_op"
+        ):  # What a call of it runs. Its hash may follow this, so nothing must hold it yet.
+            op._op = partial(_native.call_op, kernel, op._op)
         _library.impl(name, kernel, "CPU")
         _library.impl(name, kernel, "CUDA")
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")

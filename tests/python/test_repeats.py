@@ -1,4 +1,4 @@
-"""Calls that are repeated often enough to go as graphs, and the shortcuts that save host time."""
+"""Calls that are repeated often enough to go as graphs, and what a call leaves behind for the next."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +7,6 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import nibblas
-from nibblas import _native
 
 from .programs import run_python
 from .reference import Parts, assert_holds, assert_product, assert_same, floats, poison
@@ -100,67 +99,6 @@ def test_the_workspace_is_torchs_and_goes_back_and_exit_is_clean(prepares_a, all
 
 def test_no_room_for_the_workspace_is_torchs_error(prepares_a):
     assert run_python("-c", NO_ROOM) == "True\n"
-
-
-def test_this_torch_can_say_quickly_that_a_call_is_ordinary():
-    x = torch.ones(2, requires_grad=True)
-    assert _native.is_ordinary(x.detach()) and not _native.is_ordinary(x)
-    with torch.no_grad():
-        assert _native.is_ordinary(x)
-        assert not any(map(_native.is_ordinary, [None, x.to("meta"), torch.nn.Parameter(x)]))
-
-
-def test_this_torch_lends_a_tensor_without_a_reference():
-    assert _native.exports_directly()
-
-
-EVERY_CALL = """
-import hashlib, sys, torch
-device, hidden = sys.argv[1], {name: vars(torch._C).pop(name) for name in sys.argv[2:]}
-import nibblas
-vars(torch._C).update(hidden)
-torch.manual_seed(0)
-x, w = (torch.randn(rows, 256, dtype=torch.bfloat16, device=device) for rows in (70, 136))
-offsets = torch.tensor([9, 70], dtype=torch.int32, device=device)
-a, b, grouped = nibblas.quantize(x), nibblas.quantize(w), nibblas.quantize(x, offsets=offsets)
-experts = nibblas.NVFP4Tensor.stack([b, nibblas.quantize(-w)])
-results = [a.dequantize(), nibblas.scaled_mm(a.codes, b.codes.T, a.scales, b.scales)]
-results += [nibblas.gemm(each, b) for each in (x, a)]
-results += [nibblas.grouped_gemm(each, experts, offsets) for each in (x, grouped)]
-results += [nibblas.nn.Linear(b, mode=mode)(x) for mode in ("w4a16", "w4a4")]
-print(nibblas._native.is_ordinary(x), nibblas._native.exports_directly())
-print([hashlib.sha256(each.float().cpu().numpy()).hexdigest() for each in results])
-"""
-
-
-def test_a_torch_that_allows_no_shortcuts_gives_the_same_bits(device):
-    shortcuts, expected = run_python("-c", EVERY_CALL, device).splitlines()
-    assert shortcuts == "True True"
-    assert run_python("-c", EVERY_CALL, device, "DispatchKeySet").splitlines() == ["False False", expected]
-
-
-def test_the_usual_products_take_the_short_way_and_a_subclass_gets_the_same_bits(device, monkeypatch):
-    class Subclass(nibblas.NVFP4Tensor):
-        pass
-
-    def disguised(x):
-        if isinstance(x, nibblas.NVFP4Tensor):
-            return Subclass(x.codes, x.scales, x.global_scale, x.offsets)
-        return x
-
-    x, w = floats(6, 64, device=device), floats(2, 128, 64, device=device)
-    b, offsets = nibblas.quantize(w[0]), torch.tensor([2, 6], dtype=torch.int32, device=device)
-    experts = nibblas.NVFP4Tensor.stack([b, b])
-    calls = [
-        (nibblas.gemm, x, b),
-        (nibblas.gemm, nibblas.quantize(x), b),
-        (nibblas.grouped_gemm, x, nibblas.quantize(w), offsets),
-        (nibblas.grouped_gemm, nibblas.quantize(x, offsets=offsets), experts, offsets),
-    ]
-    expected = [function(*map(disguised, operands)) for function, *operands in calls]
-    monkeypatch.delattr("nibblas._gemm.multiply")
-    for (function, *operands), product in zip(calls, expected, strict=True):
-        assert_same(function(*operands), product)
 
 
 @pytest.mark.parametrize("m", [1, 70])
