@@ -18,11 +18,12 @@ from typing import NamedTuple
 
 import torch
 from timing import describe_card
-from torch import cuda
+from torch import Tensor, cuda
 
 import nibblas
 
 Call = Callable[[], object]
+Operand = Tensor | nibblas.NVFP4Tensor
 
 LAYERS = 2 * [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
 ROWS = [1, 64, 1024]
@@ -67,8 +68,13 @@ def medians(rounds: Sequence[Round], quiet_limit: float) -> str:
     return f"{statistics.median(each.microseconds for each in rounds):10.1f} {of_quiet:>5}"
 
 
-def parts(x: nibblas.NVFP4Tensor) -> tuple[torch.Tensor, ...]:
-    return x.codes, x.scales, x.global_scale
+def op_arguments(a: Operand, b: Operand, offsets: Tensor | None = None) -> tuple[object, ...]:
+    """As compiled code passes them to the gemm op."""
+
+    def parts(x: Operand) -> tuple[Tensor | None, ...]:
+        return (x, None, None) if isinstance(x, Tensor) else (x.codes, x.scales, x.global_scale)
+
+    return *parts(a), *parts(b), offsets, None, None, None, None, torch.bfloat16
 
 
 def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
@@ -80,7 +86,8 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
     grouped = nibblas.quantize(x, offsets=offsets)
     w4a16, w4a4 = nibblas.nn.Linear(b), nibblas.nn.Linear(b, mode="w4a4", input_scale=scale)
     measuring = nibblas.nn.Linear(b, mode="w4a4")
-    w4a4_parts, grouped_parts = (*parts(a), *parts(b)), (*parts(grouped), *parts(experts), offsets)
+    of_w4a16, of_w4a4 = op_arguments(x, b), op_arguments(a, b)
+    of_grouped = op_arguments(grouped, experts, offsets)
     plain = torch.nn.Linear(k, n, False, "cuda", torch.bfloat16)
     return {
         "gemm, w4a16": lambda: nibblas.gemm(x, b),
@@ -96,9 +103,9 @@ def calls_at(m: int, n: int, k: int) -> dict[str, Call]:
         "nn.Linear, w4a16": lambda: w4a16(x),
         "nn.Linear, w4a4": lambda: w4a4(x),
         "nn.Linear, w4a4, measured": lambda: measuring(x),
-        "op: gemm, w4a16": lambda: torch.ops.nibblas.gemm.default(x, None, None, b.codes, b.scales, scale),
-        "op: gemm, w4a4": lambda: torch.ops.nibblas.gemm.default(*w4a4_parts),
-        "op: grouped gemm, w4a4": lambda: torch.ops.nibblas.gemm.default(*grouped_parts),
+        "op: gemm, w4a16": lambda: torch.ops.nibblas.gemm.default(*of_w4a16),
+        "op: gemm, w4a4": lambda: torch.ops.nibblas.gemm.default(*of_w4a4),
+        "op: grouped gemm, w4a4": lambda: torch.ops.nibblas.gemm.default(*of_grouped),
         "op: quantize": lambda: torch.ops.nibblas.quantize.default(x, scale, None),
         "torch: linear": lambda: torch.nn.functional.linear(x, w),
         "torch: nn.Linear": lambda: plain(x),

@@ -7,7 +7,7 @@ from torch.compiler import is_dynamo_compiling
 from nibblas import _native
 from nibblas._layout import PANEL_ROWS, swizzle
 from nibblas._native import try_gemm
-from nibblas._ops import Factor, as_tensor, forbid_backward, is_traced
+from nibblas._ops import Factor, as_tensor, forbid_backward, is_traced, usual_dtype
 from nibblas._tensor import NVFP4Tensor, as_bytes
 
 
@@ -127,11 +127,13 @@ def multiply(
     """Any product, traced or not, from its operands' parts. `try_gemm` is the short way for most."""
     if is_traced(a):
         operands = a, a_scales, as_tensor(a_factor, a), b, b_scales, as_tensor(b_factor, a), offsets
-        epilogue = bias, as_tensor(alpha, a), row_scale, col_scale, out_dtype
+        epilogue = bias, as_tensor(alpha, a), row_scale, col_scale
         if out is not None:
-            torch.ops.nibblas.gemm_out(*operands, *epilogue, out)
+            torch.ops.nibblas.gemm_out(*operands, *epilogue, out_dtype, out)
             return out
-        result: Tensor = torch.ops.nibblas.gemm(*operands, *epilogue)
+        # Compiled code would pass the last arguments by keyword, which is slow, if they had their defaults.
+        dtype = usual_dtype(a, a_scales) if out_dtype is None else out_dtype
+        result: Tensor = torch.ops.nibblas.gemm(*operands, *epilogue, dtype)
     else:
         result = _native.gemm(
             a, a_scales, a_factor, b, b_scales, b_factor, offsets,

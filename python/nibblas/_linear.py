@@ -99,9 +99,8 @@ class Projection(torch.nn.Module):
             a, a_scales, a_factor = quantized.codes, quantized.scales, quantized._multiplier
         elif x.dtype is torch.float32 and x.is_cuda:
             a = x.to(torch.bfloat16)
-        dtype = None if a is x or x.dtype is torch.bfloat16 else x.dtype  # An op is quicker without it.
         y = multiply(
-            a, a_scales, a_factor, b, b_scales, b_factor, offsets, bias, None, None, col_scale, dtype, None
+            a, a_scales, a_factor, b, b_scales, b_factor, offsets, bias, None, None, col_scale, x.dtype, None
         )
         return forbid_backward(y, x) if a is not x and x.requires_grad and not y.requires_grad else y
 

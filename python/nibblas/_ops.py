@@ -1,7 +1,7 @@
 """The extension's functions as torch ops, in `torch.ops.nibblas`.
 
-Torch's dispatcher takes as long as the rest of a call, so the public functions go through it only when
-something needs to see the op: `is_traced` tells.
+The public functions call an op only when something needs to see it: `is_traced` tells. Compiled code always
+does, so an op in turn skips torch's dispatcher where that has nothing to decide.
 """
 
 import math
@@ -41,6 +41,11 @@ def as_tensor(factor: Factor | None, like: Tensor) -> Any:
     return factor
 
 
+def usual_dtype(a: Tensor, a_scales: Tensor | None) -> torch.dtype:
+    """Of a product."""
+    return a.dtype if a_scales is None else torch.bfloat16
+
+
 class _NoBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, result: Tensor, source: Tensor) -> Tensor:
@@ -66,9 +71,8 @@ def _op(schema: str, kernel: Callable[..., Any]) -> Callable[[Callable[..., Any]
     def register(fake: Callable[..., Any]) -> None:
         name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         op = getattr(torch.ops.nibblas, name).default
-        if hasattr(
-            op, "_op"
-        ):  # What a call of it runs. Its hash may follow this, so nothing must hold it yet.
+        # `_op` is what a call runs. Some torches hash the op by it, so this comes before any registration.
+        if hasattr(op, "_op"):
             op._op = partial(_native.call_op, kernel, op._op)
         _library.impl(name, kernel, "CPU")
         _library.impl(name, kernel, "CUDA")
@@ -113,12 +117,10 @@ _OPTIONS = (
 )  # fmt: skip
 
 
-# Compiled code leaves out the last arguments if they have their defaults, and each costs the dispatcher time.
 @_op(f"gemm({_OPERANDS}, {', '.join(f'{option}=None' for option in _OPTIONS)}) -> Tensor", _native.gemm)
 def _gemm(a: Tensor, a_scales: Tensor | None, a_global_scale: Tensor | None, b: Tensor, *rest: Any) -> Tensor:
     given = rest[-1] if isinstance(rest[-1], torch.dtype) else None
-    out_dtype = given or (a.dtype if a_scales is None else torch.bfloat16)
-    return a.new_empty((*a.shape[:-1], b.shape[-2]), dtype=out_dtype)
+    return a.new_empty((*a.shape[:-1], b.shape[-2]), dtype=given or usual_dtype(a, a_scales))
 
 
 def _write_gemm(*arguments: Any) -> None:

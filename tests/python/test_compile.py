@@ -117,9 +117,19 @@ def test_no_tracer_misses_a_call(trace):
     assert_same(traced(x), layer(x))
 
 
-def test_a_traced_layer_spares_the_dispatcher_its_defaults():
-    graph = make_fx(Linear(nibblas.quantize(floats(40, 64))))(floats(3, 64)).graph
-    assert [len(node.args) for node in graph.nodes if node.target is torch.ops.nibblas.gemm.default] == [6]
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_compiled_layer_keeps_its_hooks(in_place, nested):
+    x, layer = floats(3, 64), Linear(nibblas.quantize(floats(40, 64)))
+    expected, counter = -layer(x), CompileCounterWithBackend("aot_eager")
+    layer.register_forward_hook(lambda _, inputs, output: -output)
+    model = torch.nn.Sequential(layer) if nested else layer
+    if in_place:
+        layer.compile(backend=counter)
+    else:
+        model = torch.compile(model, fullgraph=True, backend=counter)
+    assert_same(model(x), expected)
+    assert counter.frame_count > 0
 
 
 def test_meta_tensors_give_shapes():

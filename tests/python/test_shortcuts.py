@@ -93,6 +93,28 @@ def test_a_plain_call_of_an_op_skips_the_dispatcher_and_gets_the_same_bits(devic
         torch.testing.assert_close(result_of(call), result_of(dispatch), rtol=0, atol=0)
 
 
+def test_compiled_code_skips_the_dispatcher(device, monkeypatch):
+    x, b = floats(70, 64, device=device), nibblas.quantize(floats(40, 64, device=device))
+    layer, called = Linear(b, torch.randn(40, device=device), mode="w4a4"), []
+
+    def step(x):
+        return layer(x) + nibblas.gemm(x, b)
+
+    def noted(name, kernel, *arguments):
+        called.append(name)
+        return kernel(*arguments)
+
+    compiled = torch.compile(step, fullgraph=True)
+    compiled(x)
+    for name in ["measure_global_scale", "quantize", "gemm"]:
+        op = getattr(torch.ops.nibblas, name).default
+        monkeypatch.setattr(
+            op, "_op", partial(_native.call_op, partial(noted, name, op._op.args[0]), pytest.fail)
+        )
+    assert_same(compiled(x), step(x))
+    assert sorted(called) == ["gemm", "gemm", "measure_global_scale", "quantize"]
+
+
 @pytest.mark.parametrize("kind, method", [(TorchFunctionMode, "function"), (TorchDispatchMode, "dispatch")])
 def test_a_mode_sees_an_op(kind, method):
     def note(self, op, types, args=(), kwargs=None):
