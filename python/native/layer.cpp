@@ -30,7 +30,8 @@ nb::handle name() {
 // Null if it is not there.
 template <Literal kKey>
 nb::handle item(nb::handle dict) {
-  return dict && PyDict_Check(dict.ptr()) ? PyDict_GetItemWithError(dict.ptr(), name<kKey>().ptr()) : nullptr;
+  return dict && PyDict_CheckExact(dict.ptr()) ? PyDict_GetItemWithError(dict.ptr(), name<kKey>().ptr())
+                                               : nullptr;
 }
 
 bool is_empty(nb::handle hooks) {

@@ -58,8 +58,8 @@ def try_projection(layer: Module, x: object, offsets: Tensor | None) -> Tensor |
 def try_linear(layer: Module, arguments: tuple[object, ...], /) -> Tensor | None:
     """The same, and None too unless torch's call of the layer would do nothing else."""
 
-def call_op(kernel: Callable[..., Any], dispatch: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls `kernel` if that is all that `dispatch` would do."""
+def direct_op(kernel: Callable[..., Any], dispatch: Callable[..., Any], /) -> Callable[..., Any]:
+    """A function that calls `kernel` itself where that is all that `dispatch` would do."""
 
 def scaled_mm(
     input: Tensor,

@@ -6,7 +6,6 @@ does, so an op in turn skips torch's dispatcher where that has nothing to decide
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -73,7 +72,7 @@ def _op(schema: str, kernel: Callable[..., Any]) -> Callable[[Callable[..., Any]
         op = getattr(torch.ops.nibblas, name).default
         # `_op` is what a call runs. Some torches hash the op by it, so this comes before any registration.
         if hasattr(op, "_op"):
-            op._op = partial(_native.call_op, kernel, op._op)
+            op._op = _native.direct_op(kernel, op._op)
         _library.impl(name, kernel, "CPU")
         _library.impl(name, kernel, "CUDA")
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")

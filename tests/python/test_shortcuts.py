@@ -82,14 +82,14 @@ def test_the_usual_products_take_the_short_way_and_a_subclass_gets_the_same_bits
 @pytest.mark.parametrize("case", op_calls("cpu"))
 def test_a_plain_call_of_an_op_skips_the_dispatcher_and_gets_the_same_bits(device, case):
     op, arguments = getattr(torch.ops.nibblas, case.split(",")[0]).default, op_calls(device)[case]
-    kernel, dispatch = op._op.args
+    kernel, dispatch = op._op.__self__
 
     def result_of(call):
         copies = copy.deepcopy(arguments)
         result = call(*copies)
         return copies[-1] if result is None else result
 
-    for call in (op, partial(_native.call_op, kernel, pytest.fail)):
+    for call in (op, _native.direct_op(kernel, pytest.fail)):
         torch.testing.assert_close(result_of(call), result_of(dispatch), rtol=0, atol=0)
 
 
@@ -109,7 +109,7 @@ def test_compiled_code_skips_the_dispatcher(device, monkeypatch):
     for name in ["measure_global_scale", "quantize", "gemm"]:
         op = getattr(torch.ops.nibblas, name).default
         monkeypatch.setattr(
-            op, "_op", partial(_native.call_op, partial(noted, name, op._op.args[0]), pytest.fail)
+            op, "_op", _native.direct_op(partial(noted, name, op._op.__self__[0]), pytest.fail)
         )
     assert_same(compiled(x), step(x))
     assert sorted(called) == ["gemm", "gemm", "measure_global_scale", "quantize"]
