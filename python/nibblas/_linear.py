@@ -173,6 +173,7 @@ class Linear(Projection):
         return fused
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Torch's, which is skipped where it would do nothing but the product."""
         if not (kwargs or is_dynamo_compiling()) and (y := try_linear(self, args)) is not None:
             return y
         return super().__call__(*args, **kwargs)

@@ -9,6 +9,7 @@
 
 namespace nibblas::gpu {
 
+// A launch's parameters are the first `size` bytes.
 struct HeldParams {
   ParamBytes bytes;
   std::size_t size;

@@ -163,6 +163,7 @@ void launch(int kernel, const Job& job);
 constexpr int64_t prepared_row_bytes(int64_t k) { return 2 * round_up(k, kStepK); }
 
 // Writes A to `workspace` in 16 bits and in the lanes' order, with K padded by zeros to whole steps.
+// Floats that stand for an NVFP4 A are quantized on the way.
 // With groups, it also writes the grid's `list`. Returns the A that the kernel is to read.
 MatrixView prepare(const Problem& problem, const TileGrid& grid, RowTileList* list, void* workspace,
                    Queue queue);
