@@ -44,7 +44,7 @@ MUTANTS = {
                 "__floats2half2_rn(low, high)",
                 "__half2{__float2half_rz(low), __float2half_rz(high)}",
             ),
-            ("quantize/quantize.cu", "fmaf(m, 2, kRound)", "kRound + floorf(2 * m + 0.5F)"),
+            ("quantize/block.cuh", "fmaf(m, 2, kRound)", "kRound + floorf(2 * m + 0.5F)"),
         ],
     ),
     "barrier-phase": (
