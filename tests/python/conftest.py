@@ -60,3 +60,9 @@ def real_checkpoint(real_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("real") / "nvfp4"
     run_nibblas("quantize", real_model, "-o", out, "--dialect", "compressed-tensors")
     return out
+
+
+@pytest.fixture
+def prepares_a(cuda):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("only Hopper prepares A, in a workspace")

@@ -82,9 +82,7 @@ def test_w4a4_experts_have_their_own_input_scales(device, ends, input_scales):
         assert_product(y[start:end], Parts.quantized(x, g).values()[start:end], b.values())
 
 
-def test_hopper_quantizes_x_as_it_prepares_it(cuda):
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("only Hopper prepares A")
+def test_hopper_quantizes_x_as_it_prepares_it(cuda, prepares_a):
     layer = Linear(Parts.random(4096, 4096, cuda).tensor(), mode="w4a4", input_scale=0.004)
     x = floats(70, 4096, device=cuda)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

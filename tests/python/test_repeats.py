@@ -85,12 +85,6 @@ except torch.OutOfMemoryError:
 """
 
 
-@pytest.fixture
-def prepares_a(cuda):
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("only Hopper needs a workspace for this product")
-
-
 @pytest.mark.parametrize("allocator", ["", "expandable_segments:True", "backend:cudaMallocAsync"])
 def test_the_workspace_is_torchs_and_goes_back_and_exit_is_clean(prepares_a, allocator, monkeypatch):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
