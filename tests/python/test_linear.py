@@ -51,7 +51,7 @@ def identity(k, device):
 # These multipliers make scales saturate and underflow, and steps leave the range of the quick division.
 @pytest.mark.parametrize("input_scale", [2**-8, 2**-14, 2**4, 2**-70, 2**30])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("m, k", [(70, 1056), (600, 2080)])
+@pytest.mark.parametrize("m, k", [(70, 1056), (70, 4128), (600, 2080)])  # Hopper prepares the last two.
 def test_w4a4_gives_every_value_its_code(device, m, k, dtype, input_scale):
     x = floats(m, k + 16, dtype=dtype, device=device)[:, 16:]
     x[1], x[2] = 0, (torch.arange(k, device=device) % 49 - 24) / 4  # Ties.
@@ -72,8 +72,9 @@ def test_w4a4_is_quantize_and_gemm(cuda, m, input_scale):
 
 @pytest.mark.parametrize("input_scales", [[0.004, 0.02, 0.001], [None] * 3])
 @pytest.mark.parametrize("ends", [[1, 1, 3], [9, 9, 70], [700, 1500, 2000]])
-def test_w4a4_experts_have_their_own_input_scales(device, ends, input_scales):
-    x, parts = floats(ends[-1], 1056, device=device), [Parts.random(136, 1056, device) for _ in ends]
+@pytest.mark.parametrize("n, k", [(136, 1056), (2048, 4128)])
+def test_w4a4_experts_have_their_own_input_scales(device, n, k, ends, input_scales):
+    x, parts = floats(ends[-1], k, device=device), [Parts.random(n, k, device) for _ in ends]
     layers = [
         Linear(b.tensor(), mode="w4a4", input_scale=g) for b, g in zip(parts, input_scales, strict=True)
     ]
