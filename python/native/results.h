@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "format/host_device.h"
 #include "python/native/arguments.h"
 
 namespace nibblas::python {
@@ -20,8 +21,10 @@ MutableMatrixView rows_of_result(const Tensor& result);
 void run_beside(const Tensor& result, const auto& call) {
   // Torch's allocator hands this memory on only to later work of the same stream.
   std::optional<Tensor> workspace;
-  if (const auto bytes = static_cast<int64_t>(call.workspace_bytes()); bytes > 0)
-    workspace = result.new_empty("workspace", std::array{bytes}, Element::u8);
+  if (const auto bytes = static_cast<int64_t>(call.workspace_bytes()); bytes > 0) {
+    const DType dtype = result.float_type();  // Torch makes a tensor of the same dtype sooner.
+    workspace = result.new_empty("workspace", std::array{ceil_div(bytes, size_of(dtype))}, element_of(dtype));
+  }
   const nb::gil_scoped_release released;
   call.run(workspace ? workspace->data() : nullptr);
 }

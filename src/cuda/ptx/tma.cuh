@@ -37,14 +37,16 @@ NIBBLAS_DEVICE void load_bytes(void* shared, const void* global, uint32_t bytes,
                              barrier);
 }
 
-// One group. Elements outside the tensor are dropped.
+// Elements outside the tensor are dropped.
 NIBBLAS_DEVICE void store_box(const CUtensorMap& map, int col, int row, const void* shared) {
   ::cuda::ptx::cp_async_bulk_tensor(::cuda::ptx::space_global, ::cuda::ptx::space_shared, &map, {col, row},
                                     shared);
-  ::cuda::ptx::cp_async_bulk_commit_group();
 }
 
-// Returns once at most kPending of this thread's stores are still reading shared memory.
+// Makes a group, perhaps an empty one, of this thread's stores since its last.
+NIBBLAS_DEVICE void commit_stores() { ::cuda::ptx::cp_async_bulk_commit_group(); }
+
+// Returns once at most kPending of this thread's groups are still reading shared memory.
 template <int kPending>
 NIBBLAS_DEVICE void wait_for_store_reads() {
   ::cuda::ptx::cp_async_bulk_wait_group_read(::cuda::ptx::n32_t<kPending>{});

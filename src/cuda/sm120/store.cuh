@@ -77,7 +77,7 @@ class BoxWriter {
     ptx::fence_proxy();
     if (uses(Store::by_warp)) return ptx::barrier_arrive(kBoxReady, kStoreThreads<C>);
     __syncwarp();
-    if (ptx::lane() == 0) ptx::store_box(p_.d, at.col, at.row, &box);
+    if (ptx::lane() == 0) ptx::store_box(p_.d, at.col, at.row, &box), ptx::commit_stores();
     if (uses(Store::serial)) ptx::wait_for_store_reads<0>();
   }
 
@@ -115,6 +115,7 @@ NIBBLAS_DEVICE void store_tiles(const Params& p, const MutableMatrixView& d, Sha
       if (const int warp = ptx::lane(); warp < C.mma_warps()) {
         const BoxAt at = locate_box<C>(tile, warp, box / boxes_across, box % boxes_across);
         ptx::store_box(p.d, at.col, at.row, &shared.boxes[buffer][warp]);
+        ptx::commit_stores();
       }
     }
   });

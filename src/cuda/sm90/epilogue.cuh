@@ -13,7 +13,7 @@ template <Config C, class Policy>
 class BoxWriter {
  public:
   NIBBLAS_DEVICE BoxWriter(const Params& p, const Policy& epilogue, Shared<C>& shared, int warp)
-      : p_(p), epilogue_(epilogue), boxes_(shared.out[warp / 4]), warp_(warp) {}
+      : p_(p), epilogue_(epilogue), buffers_(shared.out[warp / 4]), warp_(warp) {}
 
   NIBBLAS_DEVICE void write(Accumulator<C>& acc, const Tile& tile) {
     float common = epilogue_.common_factor(tile.rows.group) * p_.restore;
@@ -40,56 +40,66 @@ class BoxWriter {
 
  private:
   using Column = typename Policy::Column;
+  using Buffer = Box<C.buffer_rows()>;
 
   template <DType kType>
   NIBBLAS_DEVICE void write_as(const Accumulator<C>& acc, const Column (&cols)[C.row_tiles()][2],
                                const Tile& tile) {
-    constexpr int kBoxes = C.tile_m / C.box_rows();
+    constexpr int kParts = ceil_div(C.tile_m, C.buffer_rows());
     const int lane = ptx::lane(), consumer = warp_ / 4;
 #pragma unroll
-    for (int i = 0; i < C.row_tiles() * kBoxes; ++i) {
-      const int r = i / kBoxes, first_row = i % kBoxes * C.box_rows();
+    for (int i = 0; i < C.row_tiles() * kParts; ++i) {
+      const int r = i / kParts, first_row = i % kParts * C.buffer_rows();
+      const int rows = min(C.buffer_rows(), C.tile_m - first_row);
       if (tile.rows.first + first_row >= tile.rows.end) continue;
-      auto& box = boxes_[buffer_ ^= 1];
+      Buffer& buffer = buffers_[turn_ ^= 1];
+      ptx::wait_for_store_reads<1>();
+      ptx::barrier_sync(1 + consumer, 128);
 #pragma unroll
-      for (int row = 0; row < C.box_rows(); row += 16) {
+      for (int row = 0; row < rows; row += 16) {
         const auto packed = [&](int at) {
           const float* sums = acc.sums[r] + (first_row + row) / 2 + 2 * at;
           return pack<kType>(Policy::finish(sums[0], 1, cols[r][at % 2]),
                              Policy::finish(sums[1], 1, cols[r][at % 2]));
         };
         ptx::store_matrices_transposed(
-            box.bytes + row * 128 + chunk_offset<128>(lane / 16 * 8 + lane % 8, warp_ % 4 * 2 + lane / 8 % 2),
+            buffer.bytes + row * 128 +
+                chunk_offset<128>(lane / 16 * 8 + lane % 8, warp_ % 4 * 2 + lane / 8 % 2),
             {packed(0), packed(1), packed(2), packed(3)});
       }
       ptx::fence_proxy();
-      ptx::wait_for_store_reads<0>();  // So the one barrier also says that the other buffer is free.
       ptx::barrier_sync(1 + consumer, 128);
-      send(box, tile.rows.first + first_row, tile.rows.end,
+      send(buffer, tile.rows.first + first_row, min(rows, tile.rows.end - tile.rows.first - first_row),
            tile.tile_n * C.tile_n + (consumer * C.row_tiles() + r) * 64);
     }
   }
 
-  // TMA stops at the end of D, but not at the end of a group.
-  NIBBLAS_DEVICE void send(const Box<C.box_rows()>& box, int first_row, int end_row, int first_col) const {
-    const int thread = threadIdx.x % 128, col = first_col + thread % 8 * 8;
-    if (first_row + C.box_rows() <= end_row || end_row == p_.grid.rows) {
-      if (thread == 0) ptx::store_box(p_.d, first_col, first_row, &box);
-      return;
+  // Warps take turns at the stores. TMA would not stop at the end of a group, so lanes write the last rows.
+  NIBBLAS_DEVICE void send(const Buffer& buffer, int first_row, int rows, int first_col) const {
+    constexpr int kStoreRows = C.store_rows();
+    const int whole = rows / kStoreRows * kStoreRows, warp = ptx::warp() % 4;
+    if (ptx::elect()) {
+#pragma unroll
+      for (int i = 0; i < ceil_div(C.buffer_rows(), 4 * kStoreRows); ++i) {
+        const int row = (4 * i + warp) * kStoreRows;
+        if (row < whole) ptx::store_box(p_.d, first_col, first_row + row, buffer.bytes + row * 128);
+      }
+      ptx::commit_stores();
     }
     const MutableMatrixView& d = epilogue_.d;
+    const int thread = threadIdx.x % 128, col = first_col + thread % 8 * 8;
 #pragma unroll 1
-    for (int row = thread / 8; first_row + row < end_row && col < d.cols; row += 16) {
+    for (int row = whole + thread / 8; row < rows && col < d.cols; row += 16) {
       *reinterpret_cast<uint4*>(static_cast<uint16_t*>(d.data) + (first_row + row) * d.stride + col) =
-          read<uint4>(box.bytes, chunk_offset<128>(row, thread % 8));
+          read<uint4>(buffer.bytes, chunk_offset<128>(row, thread % 8));
     }
   }
 
   const Params& p_;
   const Policy& epilogue_;
-  Box<C.box_rows()>* boxes_;
+  Buffer* buffers_;
   int warp_;
-  int buffer_ = 0;
+  int turn_ = 0;
 };
 
 // The general way, for a block's only tile. The producers keep its barriers too, in attend_general_write().

@@ -124,7 +124,7 @@ template <size_t kIndex, Input kInput>
 void launch(const Job& job) {
   constexpr Config C = kConfig<kIndex>;
   constexpr int kBlocks = C.blocks();
-  static_assert(sizeof(Shared<C>) <= C.shared_limit() && C.b_stages() >= 3);
+  static_assert(sizeof(Shared<C>) <= C.shared_limit());
 
   const MutableMatrixView& d = job.epilogue.d;
   Params p{};
@@ -135,7 +135,7 @@ void launch(const Job& job) {
   // TMA is slower to fill a missing row with zeros than to load a real one.
   p.rows_in_stage = C.paired ? C.tile_m : std::min(C.tile_m, job.grid.rows);
   describe_operands(p, job, p.rows_in_stage / kBlocks, C.tile_n);
-  if (p.store_by_tma) p.d = floats_map(d, C.box_rows());
+  if (p.store_by_tma) p.d = floats_map(d, C.store_rows());
   const int resident = devices()[job.queue.device].sms / kBlocks;
   const int workers = p.grid.stream.tiles > 0 ? p.grid.stream.workers
                       : p.store_by_tma        ? std::min(job.grid.size(), resident)

@@ -66,7 +66,7 @@ class W4a8Loop {
   // therefore start afresh with each run of steps.
   NIBBLAS_DEVICE void multiply(Accumulator<C>& acc, const Tile& tile) {
     constexpr int kRun = kStepsInRun * C.teams;
-    constexpr bool kHasSpareRegisters = C.tile_m * C.row_tiles() <= 64;
+    constexpr bool kHasSpareRegisters = C.tile_m * C.row_tiles() <= 208;
     const int team = loop_.team();
     if (team >= tile.steps) return;
     RowFactors<C> row_scales;

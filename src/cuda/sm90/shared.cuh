@@ -66,7 +66,9 @@ struct Shared {
       w4a8;
   RingOfB b;
   // On the way to D: two boxes for each consumer or, as teams never store by TMA, an inbox.
-  std::conditional_t<C.teams == 1, Box<C.box_rows()>[C.consumers][2], typename Sums::Inbox> out;
+  std::conditional_t<C.teams == 1, Box<C.teams == 1 ? C.buffer_rows() : 8>[C.consumers][2],
+                     typename Sums::Inbox>
+      out;
   RingOfA a;
 
   // Laid over stages once they are idle. It must stop short of the rings' barriers: memory that holds a live

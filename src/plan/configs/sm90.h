@@ -76,26 +76,24 @@ struct Config {
   [[nodiscard]] NIBBLAS_HD constexpr int consumer_registers() const {
     return (launch_registers() * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
   }
-  // D leaves in boxes of this many rows, and each consumer has two.
-  [[nodiscard]] NIBBLAS_HD constexpr int box_rows() const {
-    return tile_m % 64 == 0 && tile_m > 64 && consumers == 2 ? 64 : tile_m % 32 == 0 && tile_m > 64 ? 32 : 16;
-  }
   // In w4a8: how many times eight of a thread's carried sums wait in shared memory, for want of registers.
   [[nodiscard]] NIBBLAS_HD constexpr int parked_eights() const {
     return feed == Feed::e4m3 && tile_m == 256 ? 6 : 0;
   }
-  [[nodiscard]] NIBBLAS_HD constexpr int room_for_b() const {
-    const int fixed = (feed == Feed::e4m3 ? 6 + 2 * consumers * parked_eights() : 2) * 1024 +
-                      a_stages * a_stage_bytes() + (teams == 1 ? consumers * 2 * box_rows() * 128 : 0);
-    return (shared_limit() - fixed) / (tile_n * kRowBytes + panels_of(tile_n) * kPanelStepBytes) / teams *
-           teams;
+  // Where a stage of A is a whole step, B's go round with it under the same barriers, which spares a consumer
+  // half its waits. Otherwise B has a ring of its own.
+  [[nodiscard]] NIBBLAS_HD constexpr bool one_ring() const { return a_stage_k == kStepK; }
+  [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const { return one_ring() ? a_stages : 3; }
+  // Of each of a consumer's two buffers for D: half a tile, or what fits beside the stages.
+  [[nodiscard]] NIBBLAS_HD constexpr int buffer_rows() const {
+    const int taken = (feed == Feed::e4m3 ? 6 + 2 * consumers * parked_eights() : 2) * 1024 +
+                      a_stages * a_stage_bytes() +
+                      b_stages() * (tile_n * kRowBytes + panels_of(tile_n) * kPanelStepBytes);
+    const int room = (shared_limit() - taken) / (consumers * 2 * 128), half = round_up(tile_m / 2, 16);
+    return room < half ? room / 16 * 16 : half;
   }
-  // Where they fit, B's stages go round with A's under the same barriers, which spares a consumer half its
-  // waits. Otherwise B has a ring of its own, in the shared memory that is left.
-  [[nodiscard]] NIBBLAS_HD constexpr bool one_ring() const {
-    return a_stage_k == kStepK && room_for_b() >= a_stages;
-  }
-  [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const { return one_ring() ? a_stages : room_for_b(); }
+  // Of one store by TMA. Short ones leave less of a group's last rows to the lanes, but take longer to issue.
+  [[nodiscard]] NIBBLAS_HD constexpr int store_rows() const { return tile_m % 128 == 0 ? buffer_rows() : 16; }
 };
 
 inline constexpr Feed kDirect = Feed::direct, kE4m3 = Feed::e4m3;
@@ -170,6 +168,7 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .feed = kE4m3, .a_stages = 7, .step_cycles = 1240},
     Config{.tile_m = 96, .feed = kE4m3, .a_stages = 8, .step_cycles = 785},
     Config{.tile_m = 128, .feed = kE4m3, .a_stages = 7, .step_cycles = 909},
+    Config{.tile_m = 144, .feed = kE4m3, .a_stages = 6, .step_cycles = 985},
     Config{.tile_m = 160, .feed = kE4m3, .a_stages = 6, .step_cycles = 1060},
     Config{.tile_m = 192, .feed = kE4m3, .a_stages = 5, .step_cycles = 1175},
     Config{.tile_m = 208, .feed = kE4m3, .a_stages = 5, .step_cycles = 1280},
