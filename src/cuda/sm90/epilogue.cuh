@@ -53,7 +53,7 @@ class BoxWriter {
       const int rows = min(C.buffer_rows(), C.tile_m - first_row);
       if (tile.rows.first + first_row >= tile.rows.end) continue;
       Buffer& buffer = buffers_[turn_ ^= 1];
-      ptx::wait_for_store_reads<1>();
+      ptx::wait_for_store_reads<1>();  // The other buffer's stores may go on.
       ptx::barrier_sync(1 + consumer, 128);
 #pragma unroll
       for (int row = 0; row < rows; row += 16) {

@@ -31,8 +31,9 @@ struct Config {
   Feed feed = Feed::prepared;
   int a_stages;
   int a_stage_k = 128;
-  bool paired = false;  // Two blocks, side by side in N, each load half of A's tile for both.
-  double step_cycles;   // Fitted to timings, for the cost model.
+  int own_b_stages = 3;  // If B has a ring of its own.
+  bool paired = false;   // Two blocks, side by side in N, each load half of A's tile for both.
+  double step_cycles;    // Fitted to timings, for the cost model.
 
   [[nodiscard]] NIBBLAS_HD constexpr int team_warps() const { return 4 * consumers / teams; }
   [[nodiscard]] NIBBLAS_HD constexpr int row_tiles() const { return tile_n / 16 / team_warps(); }
@@ -83,14 +84,14 @@ struct Config {
   // Where a stage of A is a whole step, B's go round with it under the same barriers, which spares a consumer
   // half its waits. Otherwise B has a ring of its own.
   [[nodiscard]] NIBBLAS_HD constexpr bool one_ring() const { return a_stage_k == kStepK; }
-  [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const { return one_ring() ? a_stages : 3; }
+  [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const { return one_ring() ? a_stages : own_b_stages; }
   // Of each of a consumer's two buffers for D: half a tile, or what fits beside the stages.
   [[nodiscard]] NIBBLAS_HD constexpr int buffer_rows() const {
     const int taken = (feed == Feed::e4m3 ? 6 + 2 * consumers * parked_eights() : 2) * 1024 +
                       a_stages * a_stage_bytes() +
                       b_stages() * (tile_n * kRowBytes + panels_of(tile_n) * kPanelStepBytes);
     const int room = (shared_limit() - taken) / (consumers * 2 * 128), half = round_up(tile_m / 2, 16);
-    return room < half ? room / 16 * 16 : half;
+    return room >= half ? half : room >= 16 ? room / 16 * 16 : 16;
   }
   // Of one store by TMA. Short ones leave less of a group's last rows to the lanes, but take longer to issue.
   [[nodiscard]] NIBBLAS_HD constexpr int store_rows() const { return tile_m % 128 == 0 ? buffer_rows() : 16; }
@@ -150,7 +151,12 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 160, .feed = kDirect, .a_stages = 4, .step_cycles = 1820},
     Config{.tile_m = 192, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2160},
     Config{.tile_m = 208, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2310},
-    Config{.tile_m = 224, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2390},
+    Config{.tile_m = 224,
+           .feed = kDirect,
+           .a_stages = 5,
+           .a_stage_k = 64,
+           .own_b_stages = 5,
+           .step_cycles = 2390},
     Config{.tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2670},
     Config{
         .tile_m = 256, .feed = kDirect, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2630},
