@@ -1,3 +1,4 @@
+#include "plan/configs/sm80.h"
 #include "plan/moe_plan.h"
 #include "tests/plan/cards.h"
 
@@ -35,6 +36,13 @@ TEST(MoePlans, SortNothingForOneTokenAndSortMany) {
     EXPECT_TRUE(planned(layer_task(mixture, 1)).by_choice) << mixture.experts;
     EXPECT_FALSE(planned(layer_task(mixture, 64)).by_choice) << mixture.experts;
   }
+}
+
+// A second wave of a few long blocks would leave the memory idle.
+TEST(MoePlans, GiveOneTokenOfALargeModelOneWave) {
+  const Entry& up = *planned(layer_task(kDeepSeek, 1)).up.entry;
+  EXPECT_LE(kDeepSeek.top_k * 2 * kDeepSeek.inner / up.tile_n,
+            kH100Device.sms * sm80::kCompiled.at(up.kernel).blocks_per_sm);
 }
 
 TEST(MoePlans, TakeAPrefillOf4096TokensInOneSlab) {
