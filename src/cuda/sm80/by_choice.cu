@@ -11,7 +11,7 @@
 namespace nibblas::gpu::sm80 {
 namespace {
 
-constexpr int kPrefetchedSteps = 8;  // With more, a large layer evicts from L2 what it has not yet read.
+constexpr int kPrefetchedSteps = 8;  // With 16, a large layer is about 5% slower.
 
 struct ChoiceParams {
   DeviceIntake intake;

@@ -77,7 +77,8 @@ class BoxWriter {
   // Warps take turns at the stores. TMA would not stop at the end of a group, so lanes write the last rows.
   NIBBLAS_DEVICE void send(const Buffer& buffer, int first_row, int rows, int first_col) const {
     constexpr int kStoreRows = C.store_rows();
-    const int whole = rows / kStoreRows * kStoreRows, warp = ptx::warp() % 4;
+    const int whole = rows / kStoreRows * kStoreRows;
+    const int warp = ptx::warp() % 4;  // Not from `warp_`, with which the tallest W4A8 tile spills.
     if (ptx::elect()) {
 #pragma unroll
       for (int i = 0; i < ceil_div(C.buffer_rows(), 4 * kStoreRows); ++i) {

@@ -124,7 +124,7 @@ template <size_t kIndex, Input kInput>
 void launch(const Job& job) {
   constexpr Config C = kConfig<kIndex>;
   constexpr int kBlocks = C.blocks();
-  static_assert(sizeof(Shared<C>) <= C.shared_limit());
+  static_assert(sizeof(Shared<C>) <= C.shared_limit() && C.b_stages() >= 3);
 
   const MutableMatrixView& d = job.epilogue.d;
   Params p{};
