@@ -146,28 +146,34 @@ __global__ __maxnreg__(kRowRegisters<Source>) void pass_rows(const __grid_consta
   const uint32_t lane_k = lane / 16 * kStepK + lane % 4 * 32 + lane / 4 % 4 * 8;
   if (row.index >= p.m) return;
 
-  if constexpr (Source::kIsPlain && kSpans == 1) {
-    if (!p.searches) Source(p.source, row, first_k + lane_k).prefetch();
+  // A warp measures its trips from the last to the first, whose values it then still has.
+  const bool measures = kMayMeasure && p.measures;
+  const uint32_t stride = p.warps_per_row * kTrip;
+  const uint32_t last_k = first_k + (measures ? (p.k - 1) / stride * stride : 0);
+
+  if (!Source::kIsPlain || p.searches) {
+    ptx::wait_for_prior_grid();
+    if (p.gathers) ptx::release_next_grid();
+    if (p.searches) {
+      row.group = group_holding(groups, row.index);
+      if (row.group.group == groups.count) return;
+    } else if (groups.count > 0 && static_cast<int>(row.index) >= groups.ends[groups.count - 1]) {
+      return;
+    }
   }
-  ptx::wait_for_prior_grid();
-  if (p.gathers) ptx::release_next_grid();
-  if (p.searches) {
-    row.group = group_holding(groups, row.index);
-    if (row.group.group == groups.count) return;
-  } else if (!Source::kIsPlain && groups.count > 0) {
-    if (static_cast<int>(row.index) >= groups.ends[groups.count - 1]) return;
+  // A plain row waits last, since each instruction between the wait and the first load delays the GEMM.
+  if constexpr (Source::kIsPlain) {
+    if (kSpans == 1) Source(p.source, row, last_k + lane_k).prefetch();
+    ptx::wait_for_prior_grid();
   }
 
   typename Source::Values values[kSpans];
   const auto load = [&](uint32_t k) { Source(p.source, row, k + lane_k).load(values, kRowSpan); };
-  const uint32_t stride = p.warps_per_row * kTrip;
   float global_scale = 1;
   if (kQuantizes) global_scale = value_of(of_group(p.global_scale, groups.a_global_scales, row.group.group));
-  // A warp measures its trips from the last to the first, whose values it then still has.
-  const bool measures = kMayMeasure && p.measures;
   float largest = 0;
 #pragma unroll 1
-  for (uint32_t k = first_k + (measures ? (p.k - 1) / stride * stride : 0);; k -= stride) {
+  for (uint32_t k = last_k;; k -= stride) {
     load(k);
     if constexpr (kMayMeasure) {
       for (const auto& eight : values) largest = larger_finite(largest, eight);
@@ -203,8 +209,8 @@ void launch_rows(const Problem& problem, const Chores& chores, const RowRoom& ro
   const bool has_scales = Source::kIsFp4 || kForm == Form::nvfp4 || kForm == Form::terms;
   const bool has_factors = (kQuantizes && problem.groups.a_global_scales != nullptr) ||
                            problem.intake.pre_quant_scale.data != nullptr;
-  // A small A is spread thinly over the whole card. A large one needs as many loads in flight as fit.
-  constexpr int kMostSpans = kForm == Form::terms ? 1 : kQuantizes || Source::kType == DType::f32 ? 2 : 4;
+  // A small A is spread thinly over the whole card. A large one takes two spans a warp: four spill.
+  constexpr int kMostSpans = kForm == Form::terms ? 1 : 2;
   with_index<2>(blocks(1) <= devices()[queue.device].sms, [&]<size_t kIsSmall>() {
     constexpr int kSpans = kIsSmall ? 1 : kMostSpans;
     const RowParams<Source> p{.source = Source::params_of(problem),
