@@ -78,15 +78,16 @@ double sm120_decode_cycles(const Load& load, const Task& task) {
 double sm90_cycles(const sm90::Config& c, const Load& load, const Task& task) {
   // Each warp of a team expands all of A.
   const double step = c.step_cycles + (is_w4a4(task) && c.expands_a() ? 1.61 * c.tile_m * c.team_warps() : 0);
-  if (c.can_stream()) {
+  // A group's tile looks up its rows, and nothing is prefetched for it.
+  const double look_up = task.groups > 0 ? 600 : 0;
+  if (c.teams == 1) {
     // The clock rises when some SMs are idle.
     const double area = c.tile_m * c.tile_n;
     return load.blocks_on_sm * load.steps * step * (1 - 0.272 * load.idle) + 4230 + 0.070 * area +
-           (std::ceil(load.blocks_on_sm) - 1) * (552 + 0.135 * area);
+           (std::ceil(load.blocks_on_sm) - 1) * (552 + 0.135 * area + look_up);
   }
   // Teams start and finish one after another.
-  const double start_and_end =
-      c.teams > 1 ? 3520 + 0.43 * c.teams * step : 5130 + 0.0262 * c.tile_m * c.tile_n;
+  const double start_and_end = 3520 + 0.43 * c.teams * step + look_up;
   return load.blocks_on_sm * std::max<double>(load.steps, c.teams) * step +
          std::max(load.blocks_on_sm, 1.0) * start_and_end;
 }

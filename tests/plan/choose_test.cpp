@@ -121,6 +121,10 @@ TEST(Choose, HoppersReleasedConfigsStillResolve) {
     EXPECT_EQ(pick({64, 4096, 4096, Mode::w4a16}, kH100, name).entry->name, name);
 }
 
+TEST(Choose, HopperPreparesASmallAThatManyTilesRead) {
+  for (const int64_t m : {128, 256}) EXPECT_EQ(pick({m, 6144, 4096}, kH100).entry->name, "128x128") << m;
+}
+
 TEST(Choose, DoesNotStreamAnAThatOutgrowsL2) {
   EXPECT_TRUE(pick({777, 8192, 7168, Mode::w4a16}, kH100, "160x128").split.streams);
   EXPECT_FALSE(pick({777, 8192, 28672, Mode::w4a16}, kH100).split.streams);

@@ -36,6 +36,11 @@ TEST(Groups, TheTileFollowsTheMeanSizeOfAGroup) {
   EXPECT_EQ(tile_for(4096), 160);
 }
 
+TEST(Groups, ShortOnesDoNotPayForATallerTile) {
+  for (const Mode mode : {Mode::w4a16, Mode::w4a8})
+    EXPECT_EQ(pick({2048, 2048, 768, mode, false, 128}, kH100).entry->tile_m, 32);
+}
+
 TEST(Groups, GetAnExactKernelThatDoesNotSplitK) {
   for (const Card& card : {kH100, kPro6000, kA100}) {
     for (const int64_t m : {0, 1, 100, 100000}) {

@@ -25,12 +25,13 @@ class BoxWriter {
     }
     Column cols[C.row_tiles()][2];
 #pragma unroll
-    for (int i = 0; i < 2 * C.row_tiles(); ++i) {
+    for (int i = 0; i < 2 * C.row_tiles() && epilogue_.has_column_terms(); ++i) {
       const int col = tile.tile_n * C.tile_n + first_row_of_b<C>(warp_) + i / 2 * 64 + i % 2 * 8;
-      cols[i / 2][i % 2] =
-          Policy::with_factor(epilogue_.column(min(col, p_.b_scales.rows - 1), tile.rows.group),
-                              common * acc.column_factor(i / 2, i % 2));
+      cols[i / 2][i % 2] = epilogue_.column(min(col, p_.b_scales.rows - 1), tile.rows.group);
     }
+#pragma unroll
+    for (int i = 0; i < 2 * C.row_tiles(); ++i)
+      cols[i / 2][i % 2] = Policy::with_factor(cols[i / 2][i % 2], common * acc.column_factor(i / 2, i % 2));
     epilogue_.d.dtype == DType::bf16 ? write_as<DType::bf16>(acc, cols, tile)
                                      : write_as<DType::f16>(acc, cols, tile);
   }
@@ -52,8 +53,8 @@ class BoxWriter {
       const int r = i / kParts, first_row = i % kParts * C.buffer_rows();
       const int rows = min(C.buffer_rows(), C.tile_m - first_row);
       if (tile.rows.first + first_row >= tile.rows.end) continue;
-      Buffer& buffer = buffers_[turn_ ^= 1];
-      ptx::wait_for_store_reads<1>();  // The other buffer's stores may go on.
+      Buffer& buffer = buffers_[turn_ ^= C.buffers() - 1];
+      ptx::wait_for_store_reads<C.buffers() - 1>();  // Another buffer's stores may go on.
       ptx::barrier_sync(1 + consumer, 128);
 #pragma unroll
       for (int row = 0; row < rows; row += 16) {
@@ -77,6 +78,7 @@ class BoxWriter {
   // Warps take turns at the stores. TMA would not stop at the end of a group, so lanes write the last rows.
   NIBBLAS_DEVICE void send(const Buffer& buffer, int first_row, int rows, int first_col) const {
     constexpr int kStoreRows = C.store_rows();
+    static_assert(C.buffer_rows() % kStoreRows == 0);
     const int whole = rows / kStoreRows * kStoreRows;
     const int warp = ptx::warp() % 4;  // Not from `warp_`, with which the tallest W4A8 tile spills.
     if (ptx::elect()) {

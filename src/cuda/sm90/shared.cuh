@@ -65,8 +65,8 @@ struct Shared {
                                            std::conditional_t<(C.parked_eights() > 0), ForW4a8, TablesOnly>>
       w4a8;
   RingOfB b;
-  // On the way to D: two buffers for each consumer or, as teams never store by TMA, an inbox.
-  std::conditional_t<C.teams == 1, Box<C.buffer_rows()>[C.consumers][2], typename Sums::Inbox> out;
+  // On the way to D: each consumer's buffers or, as teams never store by TMA, an inbox.
+  std::conditional_t<C.teams == 1, Box<C.buffer_rows()>[C.consumers][C.buffers()], typename Sums::Inbox> out;
   RingOfA a;
 
   // Laid over stages once they are idle. It must stop short of the rings' barriers: memory that holds a live

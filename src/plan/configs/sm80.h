@@ -30,7 +30,7 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 3, .depth = 1, .step_cycles = 112},
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 8, .blocks_per_sm = 2, .depth = 2, .step_cycles = 130},
     Config{.tile_m = 1, .row_warps = 1, .k_warps = 16, .blocks_per_sm = 1, .depth = 1, .step_cycles = 138},
-    Config{.tile_m = 1, .row_warps = 2, .k_warps = 4, .blocks_per_sm = 3, .depth = 1, .step_cycles = 216},
+    Config{.tile_m = 1, .row_warps = 2, .k_warps = 4, .blocks_per_sm = 3, .depth = 1, .step_cycles = 227},
     Config{.tile_m = 1, .row_warps = 2, .k_warps = 2, .blocks_per_sm = 4, .depth = 2, .step_cycles = 243},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 1, .blocks_per_sm = 24, .depth = 1, .step_cycles = 164},
     Config{.tile_m = 8, .row_warps = 1, .k_warps = 2, .blocks_per_sm = 12, .depth = 1, .step_cycles = 154},

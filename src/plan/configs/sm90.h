@@ -85,16 +85,20 @@ struct Config {
   // half its waits. Otherwise B has a ring of its own.
   [[nodiscard]] NIBBLAS_HD constexpr bool one_ring() const { return a_stage_k == kStepK; }
   [[nodiscard]] NIBBLAS_HD constexpr int b_stages() const { return one_ring() ? a_stages : own_b_stages; }
-  // Of each of a consumer's two buffers for D: half a tile, or what fits beside the stages.
-  [[nodiscard]] NIBBLAS_HD constexpr int buffer_rows() const {
+  // How many rows of D fit beside the stages, for each consumer.
+  [[nodiscard]] NIBBLAS_HD constexpr int room_for_d() const {
     const int taken = (feed == Feed::e4m3 ? 6 + 2 * consumers * parked_eights() : 2) * 1024 +
                       a_stages * a_stage_bytes() +
                       b_stages() * (tile_n * kRowBytes + panels_of(tile_n) * kPanelStepBytes);
-    const int room = (shared_limit() - taken) / (consumers * 2 * 128), half = round_up(tile_m / 2, 16);
-    return room >= half ? half : room >= 16 ? room / 16 * 16 : 16;
+    return (shared_limit() - taken) / (consumers * 128);
+  }
+  // A consumer has one buffer for all its rows of D, or else two that take turns.
+  [[nodiscard]] NIBBLAS_HD constexpr int buffers() const { return room_for_d() >= tile_m ? 1 : 2; }
+  [[nodiscard]] NIBBLAS_HD constexpr int buffer_rows() const {
+    return buffers() == 1 ? tile_m : room_for_d() / 32 * 16;
   }
   // Of one store by TMA. Short ones leave less of a group's last rows to the lanes, but take longer to issue.
-  [[nodiscard]] NIBBLAS_HD constexpr int store_rows() const { return tile_m % 128 == 0 ? buffer_rows() : 16; }
+  [[nodiscard]] NIBBLAS_HD constexpr int store_rows() const { return tile_m % 128 == 0 ? 64 : 16; }
 };
 
 inline constexpr Feed kDirect = Feed::direct, kE4m3 = Feed::e4m3;
@@ -136,18 +140,18 @@ inline constexpr std::array kCompiled{
     Config{.tile_m = 16, .consumers = 4, .teams = 2, .a_stages = 14, .step_cycles = 608},
     Config{.tile_m = 16, .tile_n = 256, .teams = 2, .mma = Mma::warp, .a_stages = 8, .step_cycles = 1220},
     Config{.tile_m = 32, .consumers = 4, .teams = 2, .a_stages = 10, .step_cycles = 651},
-    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1290},
+    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .a_stages = 8, .step_cycles = 1360},
     Config{.tile_m = 64, .a_stages = 8, .step_cycles = 860},
     Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .a_stages = 6, .step_cycles = 1630},
     Config{.tile_m = 96, .a_stages = 6, .step_cycles = 1105},
     Config{.tile_m = 128, .a_stages = 4, .step_cycles = 1365},
-    Config{.tile_m = 144, .a_stages = 4, .step_cycles = 1560},
-    Config{.tile_m = 160, .a_stages = 4, .step_cycles = 1690},
+    Config{.tile_m = 144, .a_stages = 4, .step_cycles = 1535},
+    Config{.tile_m = 160, .a_stages = 7, .a_stage_k = 64, .own_b_stages = 4, .step_cycles = 1690},
     Config{.tile_m = 192, .a_stages = 6, .a_stage_k = 64, .step_cycles = 1975},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .step_cycles = 2610},
     Config{.tile_m = 256, .a_stages = 5, .a_stage_k = 64, .paired = true, .step_cycles = 2590},
     Config{.tile_m = 64, .feed = kDirect, .a_stages = 8, .step_cycles = 1250},
-    Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1570},
+    Config{.tile_m = 128, .feed = kDirect, .a_stages = 4, .step_cycles = 1630},
     Config{.tile_m = 160, .feed = kDirect, .a_stages = 4, .step_cycles = 1820},
     Config{.tile_m = 192, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2160},
     Config{.tile_m = 208, .feed = kDirect, .a_stages = 6, .a_stage_k = 64, .step_cycles = 2310},
@@ -169,7 +173,7 @@ inline constexpr std::array kCompiled{
            .step_cycles = 314},
     Config{.tile_m = 64, .tile_n = 64, .teams = 2, .feed = kE4m3, .a_stages = 12, .step_cycles = 356},
     Config{.tile_m = 32, .consumers = 4, .teams = 2, .feed = kE4m3, .a_stages = 12, .step_cycles = 577},
-    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .feed = kE4m3, .a_stages = 8, .step_cycles = 1120},
+    Config{.tile_m = 32, .tile_n = 256, .consumers = 4, .feed = kE4m3, .a_stages = 8, .step_cycles = 1180},
     Config{.tile_m = 64, .feed = kE4m3, .a_stages = 10, .step_cycles = 680},
     Config{.tile_m = 64, .tile_n = 256, .consumers = 4, .feed = kE4m3, .a_stages = 7, .step_cycles = 1240},
     Config{.tile_m = 96, .feed = kE4m3, .a_stages = 8, .step_cycles = 785},
