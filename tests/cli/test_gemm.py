@@ -72,7 +72,9 @@ def test_mode_w4a8_is_near_the_exact_product_and_says_whether_it_rounded(gemm, s
     a = np.random.default_rng(0).standard_normal((600, 1024)).astype(bfloat16)
     b = Layer.quantized(np.random.default_rng(1).standard_normal((2000, 1024)).astype(bfloat16))
     save_layers(source, {"b": b}, others={"a": a})
-    d, result = gemm("a", "b", "--mode", "w4a8")
+    # Hopper's cost model may find an exact kernel faster, so the one that rounds is named.
+    flags = ["--config", "128x128-w4a8"] if backend == "sm90" else []
+    d, result = gemm("a", "b", "--mode", "w4a8", *flags)
     assert result["exact"] == (backend not in ("sm90", *W4A4_ONLY))
     exact = a.astype(np.float64) @ b.exact().T
     assert np.linalg.norm(d - exact) < (1e-5 if result["exact"] else 0.04) * np.linalg.norm(exact)
